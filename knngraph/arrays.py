@@ -1,0 +1,41 @@
+"""Helpers for code that is written once over NumPy and CuPy arrays."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+
+Array: TypeAlias = Any
+"""A NumPy or a CuPy array. CuPy is optional, so its type cannot be named."""
+
+
+def namespace(array: Array) -> Any:
+    """The module, numpy or cupy, that `array` belongs to. Never imports CuPy."""
+    cupy = sys.modules.get("cupy")
+    return cupy if cupy is not None and isinstance(array, cupy.ndarray) else np
+
+
+def to_host(array: Array) -> Array:
+    return np.asarray(array) if namespace(array) is np else array.get()
+
+
+def is_on_gpu(value: object) -> bool:
+    cuda_device, cuda_managed = 2, 13  # DLPack's device types
+    where = getattr(value, "__dlpack_device__", None)
+    return where is not None and where()[0] in (cuda_device, cuda_managed)
+
+
+def as_array(value: object) -> Array:
+    """View a user's array as CuPy if it is on a GPU, and as NumPy otherwise, without a copy."""
+    if is_on_gpu(value):
+        import cupy
+
+        return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
+    return np.asarray(value)
+
+
+def spans(total: int, size: int) -> Iterator[slice]:
+    """Cut range(total) into slices of at most `size`."""
+    size = max(1, size)
+    return (slice(start, min(start + size, total)) for start in range(0, total, size))

@@ -1,0 +1,42 @@
+"""Picks the backend, importing neither CuPy nor numba until it is needed."""
+
+from knngraph.backends.protocol import Backend
+from knngraph.errors import InputError
+from knngraph.progress import Progress
+from knngraph.vocabulary import Device
+
+MINIMUM_CAPABILITY = 80
+
+
+def choose_backend(device: Device, progress: Progress) -> Backend:
+    if device != "cpu":
+        obstacle = gpu_obstacle()
+        if obstacle is None:
+            from knngraph.backends.gpu.backend import GpuBackend
+
+            return GpuBackend()
+        if device == "gpu":
+            raise InputError(f"the GPU cannot be used: {obstacle}. Use --device cpu or auto.")
+        progress.notice(f"using the CPU: {obstacle}")
+    from knngraph.backends.cpu.backend import CpuBackend
+
+    return CpuBackend(progress)
+
+
+def gpu_obstacle() -> str | None:
+    """Why there is no usable GPU, or None if there is one."""
+    try:
+        import cupy
+    except ImportError:
+        return "CuPy is not installed (it comes with the cu12 or cu13 extra)"
+    try:
+        capability = int(cupy.cuda.Device().compute_capability)
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return f"no NVIDIA GPU with a working driver was found ({str(error).partition(':')[0]})"
+    if capability < MINIMUM_CAPABILITY:
+        return f"the GPU has compute capability {capability / 10}, and 8.0 is needed"
+    try:
+        cupy.cuda.nvrtc.getVersion()
+    except RuntimeError:
+        return "the NVRTC compiler is not installed (it comes with the cu12 or cu13 extra)"
+    return None

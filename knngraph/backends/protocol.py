@@ -1,0 +1,163 @@
+"""The hot operations, which exist once for the CPU and once for the GPU.
+
+Rules that hold for all of them:
+
+- Vectors are C-contiguous and finite, float32 or float64; one call never mixes the two. float32
+  vectors are below 2^50 in size, so their squares fit. float64 vectors reach 2^500, and anything
+  narrowed from them must be scaled first.
+- Row numbers are int32, offsets into arrays are 64-bit, and -1 means "none".
+- A row's result depends on that row alone: not on the other rows of the call, their order, or the
+  number of threads.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+from knngraph.arrays import Array
+from knngraph.vocabulary import Metric
+
+CODEWORDS = 256
+
+
+@dataclass(frozen=True)
+class Lists:
+    """Rows grouped around centres. List i holds `rows[starts[i]:starts[i + 1]]`; it may be empty.
+
+    An index into `rows` is a *position*.
+    """
+
+    centres: Array
+    """lists x d, in the vectors' type."""
+    starts: Array
+    """lists + 1, int64."""
+    rows: Array
+    """int32."""
+    longest: int
+    """No list is longer. Known on the host, so that sizing a launch waits for nothing."""
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Product-quantized residuals, by position: residual = length x the codewords, end to end.
+
+    Of m subspaces, subspace j covers the columns from j * d // m up to (j + 1) * d // m.
+    """
+
+    codebook: Array
+    """m x 256 x ceil(d / m), float32; zero beyond a narrower subspace's own columns."""
+    codes: Array
+    """positions x m, uint8."""
+    lengths: Array
+    """Each residual's Euclidean length, in the vectors' type."""
+
+
+class Panel(Protocol):
+    """Lists laid out for one backend's `scan`."""
+
+    @property
+    def lists(self) -> Lists: ...
+
+
+class Found(NamedTuple):
+    """Each query's best rows, best first. Short rows end in -1 and infinity."""
+
+    ids: Array
+    """queries x keep, int32."""
+    scores: Array
+    """queries x keep, float32."""
+
+
+class Refined(NamedTuple):
+    """Each query's nearest candidates, ordered by (distance, id). Short rows end in -1 and inf."""
+
+    ids: Array
+    distances: Array
+    late: Array
+    """How many of the row's ids stood in a candidate column c with 4 * c >= 3 * columns."""
+
+
+class Backend(Protocol):
+    name: str
+    """"cpu" or "gpu"."""
+    xp: Any
+    """numpy or cupy."""
+
+    def describe(self) -> str:
+        """The hardware, for the summary."""
+
+    def free_memory(self) -> int:
+        """Bytes that can still be allocated."""
+
+    def synchronize(self) -> None:
+        """Wait for queued work, so that a clock can be read."""
+
+    def survey(self, x: Array) -> tuple[Array, Array]:
+        """Each row's largest magnitude (float64; infinity if any value is not finite, which this
+        operation alone accepts) and a uint64 hash that equal rows share, -0 and 0 being equal."""
+
+    def normalize(self, x: Array, peaks: Array, out: Array) -> None:
+        """Write each row over its length into the first columns of `out`, which may be wider and
+        of the other type. Computed in float64, at any magnitude; a zero row stays zero."""
+
+    def means(self, x: Array, lists: Lists) -> Array:
+        """Each list's mean row, summed in float64. An empty list keeps its centre."""
+
+    def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
+        """Code each residual, scaled to length 1, by its nearest codeword in each subspace."""
+
+    def decode(self, codes: Codes, lists: Lists) -> Panel:
+        """A panel whose scores are the distances to the decoded rows, up to rounding."""
+
+    def pack(self, x: Array, lists: Lists) -> Panel:
+        """A panel of narrowed residuals whose scores are tight *lower bounds* on the distances.
+
+        The bound allows for all rounding, and a Euclidean one is cut off at 0. Its slack is
+        proportional to the two residuals, so a centre near the rows is what makes it tight.
+        """
+
+    def view(self, x: Array, lists: Lists) -> Panel:
+        """A panel whose scores come from the rows themselves, by direct differences. Slow, but as
+        precise as the vectors' type wherever the centres are."""
+
+    def scan(
+        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool
+    ) -> Found:
+        """For each `queries[rows[i]]`, the `keep` best rows of the lists `probes[i]`.
+
+        A score is the Euclidean distance (not squared), or with `inner` minus the dot product.
+        The result is exactly the smallest by (score, position); a query's own row is not special.
+        `probes` is int32, nearest list first, without repeats, and may hold -1 after column 0.
+        Scratch memory is bounded, whatever the number of rows.
+        """
+
+    def refine(
+        self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
+        metric: Metric, skip_own: bool,
+    ) -> Refined:  # fmt: skip
+        """The `k` rows of `base` among `candidates[i]` that are nearest to `queries[rows[i]]`.
+
+        Candidates are int32 or int64. One outside [0, len(base)) at its own width, a repeat, or
+        with `skip_own` one equal to `rows[i]`, is ignored. Distances are float32, from direct
+        differences, right to 1e-6 or so even where float32 squares would underflow. Under cosine
+        the vectors have length 1, and the distance is half the squared Euclidean one. A distance
+        too large for float32 is infinite, and a nonzero one too small for it is 2^-126 in size.
+        """
+
+    def prune(self, graph: Array, degree: int, order: Array) -> Array:
+        """Each row's `degree` edges with the smallest (detours, column), as int32, in that order.
+
+        The edge in column j has a detour through each earlier column whose own row holds it.
+        `graph` is int32 or int64; ids out of range, self edges and repeats are neither followed,
+        counted nor kept. `order` is a permutation of the rows that visits near rows together.
+        """
+
+    def reverse(self, graph: Array) -> Array:
+        """For each row, the rows that point to it, by (column, id); cut or padded to the width of
+        `graph`, which is int32 and may hold -1."""
+
+    def first_distinct(self, table: Array, rows: Array, n: int, degree: int) -> Array:
+        """The first `degree` distinct ids of `table[i]` (int32) that are in [0, n) and are not
+        `rows[i]`, padded with -1."""

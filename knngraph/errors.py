@@ -1,0 +1,21 @@
+"""The failures that knngraph foresees, and its one warning."""
+
+
+class KnnGraphError(Exception):
+    """Base of every error that knngraph raises on purpose."""
+
+
+class InputError(KnnGraphError, ValueError):
+    """The data, a file or an argument cannot be used. The message names the cause and a remedy."""
+
+
+class MachineError(KnnGraphError, RuntimeError):
+    """Memory, the disk or the device failed."""
+
+
+class AuditError(KnnGraphError):
+    """A graph that was just built failed its audit, so it was not returned."""
+
+
+class RecallWarning(UserWarning):
+    """The settings that were given keep the graph below the recall that was asked for."""

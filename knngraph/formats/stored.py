@@ -1,0 +1,41 @@
+"""A graph exactly as a file holds it: nothing cast, checked or mended."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from knngraph.arrays import Array
+from knngraph.vocabulary import Kind, Metric
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One upper layer of a hierarchical index. `neighbors[i]` belongs to row `members[i]`."""
+
+    members: Array
+    neighbors: Array
+    lengths: Array
+
+
+@dataclass(frozen=True)
+class StoredGraph:
+    """Any library's graph. Arrays may be memory-mapped or lazy, so read them in row slices."""
+
+    format: str
+    """The name that `--from` takes; "knngraph" for our own file and for a `Graph`."""
+    neighbors: Array
+    """n x width ids, in the file's own integer type."""
+    distances: Array | None = None
+    lengths: Array | None = None
+    """How many entries of each row are edges, in formats whose rows differ in length."""
+    kind: Kind | None = None
+    metric: Metric | None = None
+    entry_point: int | None = None
+    upper_layers: tuple[Layer, ...] = ()
+    """Lowest first."""
+    labels: Array | None = None
+    """The user's name for each position, where the format has one."""
+    deleted: Array | None = None
+    vectors: Array | None = None
+    """The vectors that an index carries, by position."""
+    fingerprint: str | None = None
+    build: dict[str, Any] = field(default_factory=dict)
