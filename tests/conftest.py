@@ -1,4 +1,5 @@
 import functools
+import importlib
 
 import pytest
 
@@ -21,3 +22,9 @@ def device(request):
 @pytest.fixture
 def backend(device):
     return choose_backend(device, Progress())
+
+
+@pytest.fixture
+def xp(device):
+    """The array module of the device."""
+    return importlib.import_module("cupy" if device == "gpu" else "numpy")

@@ -1,0 +1,78 @@
+"""What a graph must be, worked out in float64 from direct differences, with none of our code."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+TIE = 1e-6
+"""Distances this close, in relative terms, are one distance to float32."""
+
+
+def on_host(array):
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+def comparable(x, metric):
+    """The rows in float64; under cosine at length 1, a zero row staying zero."""
+    x = np.asarray(on_host(x), np.float64)
+    if metric != "cosine":
+        return x
+    peaks = np.abs(x).max(axis=1, keepdims=True)
+    x = x / np.where(peaks > 0, peaks, 1)
+    return x / np.maximum(np.linalg.norm(x, axis=1, keepdims=True), 1)
+
+
+def all_distances(queries, x, metric):
+    """From each query to each row, both `comparable`."""
+    if metric == "euclidean":
+        return cdist(queries, x)
+    return (metric == "cosine") - queries @ x.T
+
+
+def edge_distances(x, ids, metric):
+    """From each `comparable` row to the row that `ids` gives for it."""
+    if metric == "euclidean":
+        gaps = x[ids] - x
+        return np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
+    return (metric == "cosine") - np.einsum("ij,ij->i", x[ids], x)
+
+
+def assert_valid(graph, x):
+    """Every row has distinct ids in range, none its own, at their true distances, in order."""
+    ids, stored = on_host(graph.neighbors), on_host(graph.distances)
+    x = comparable(x, graph.metric)
+    assert (ids.dtype, stored.dtype) == (np.int32, np.float32)
+    assert ids.shape == stored.shape == (len(x), ids.shape[1])
+    assert ((ids >= 0) & (ids < len(x))).all(), "an id is out of range"
+    assert (ids != np.arange(len(x))[:, None]).all(), "a row holds itself"
+    assert (np.diff(np.sort(ids)) > 0).all(), "a row repeats an id"
+    assert np.isfinite(stored).all(), "a distance is not finite"
+    farther, tied = stored[:, 1:] > stored[:, :-1], stored[:, 1:] == stored[:, :-1]
+    assert (farther | (tied & (np.diff(ids) > 0))).all(), "a row is not ordered by (distance, id)"
+
+    true = np.column_stack([edge_distances(x, column, graph.metric) for column in ids.T])
+    if graph.metric == "inner-product":
+        lengths = np.linalg.norm(x, axis=1)
+        allowed = 1e-4 * lengths[:, None] * lengths[ids]
+    else:
+        assert (stored >= 0).all(), "a distance is negative"
+        allowed = 1e-6 if graph.metric == "cosine" else 1e-4 * true
+    wrong = np.abs(stored - true) > allowed
+    assert not wrong.any(), f"{wrong.sum()} distances are wrong: {stored[wrong]} for {true[wrong]}"
+
+
+def hit_shares(distances, ids):
+    """Per row of `distances`, the share of its k `ids` no farther than the k-th nearest."""
+    k = ids.shape[1]
+    kth = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
+    return (np.take_along_axis(distances, ids, axis=1) <= kth + TIE * np.abs(kth)).mean(axis=1)
+
+
+def row_recalls(graph, x, rows):
+    """The kNN recall of each of `rows`. A tie with the true k-th distance is a hit."""
+    x, ids, rows = comparable(x, graph.metric), on_host(graph.neighbors), np.asarray(rows)
+    recalls = []
+    for batch in np.array_split(rows, 1 + len(rows) * len(x) // 20_000_000):
+        distances = all_distances(x[batch], x, graph.metric)
+        distances[np.arange(len(batch)), batch] = np.inf
+        recalls.append(hit_shares(distances, ids[batch]))
+    return np.concatenate(recalls)
