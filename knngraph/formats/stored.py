@@ -39,3 +39,13 @@ class StoredGraph:
     """The vectors that an index carries, by position."""
     fingerprint: str | None = None
     build: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Vectors:
+    """A file's matrix, mapped or lazy, and its metric if the file names one."""
+
+    values: Array
+    metric: Metric | None = None
+    unsupported_metric: str | None = None
+    """What the file names instead, such as "hamming"."""

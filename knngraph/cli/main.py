@@ -1,0 +1,48 @@
+"""The `knngraph` command, and the one place where a failure becomes an exit status."""
+
+import signal
+from typing import Any, NoReturn
+
+import click
+
+from knngraph.errors import AuditError, InputError, MachineError
+from knngraph.version import VERSION
+
+FAULTS_FOUND, BAD_INPUT, MACHINE_FAILED, INTERRUPTED = 1, 2, 3, 128 + signal.SIGINT
+
+
+class Commands(click.Group):
+    """Ends every foreseeable failure with one message and no traceback."""
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AuditError as error:
+            _fail(FAULTS_FOUND, str(error))
+        except InputError as error:
+            _fail(BAD_INPUT, str(error))
+        except MachineError as error:
+            _fail(MACHINE_FAILED, str(error))
+        except MemoryError as error:
+            cause = f"out of memory ({error})" if str(error) else "out of memory"
+            _fail(MACHINE_FAILED, f"{cause}. Free some, or use fewer rows or a smaller degree.")
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of its output has gone
+        except OSError as error:
+            _fail(MACHINE_FAILED, f"{error}. Check the disk and its free space.")
+        except KeyboardInterrupt:
+            _fail(INTERRUPTED, "interrupted. No partial output was left.")
+
+
+def _fail(status: int, message: str) -> NoReturn:
+    click.echo(f"Error: {message}", err=True)
+    raise SystemExit(status)
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(VERSION, prog_name="knngraph")
+def main() -> None:
+    """Build and audit k-nearest-neighbour graphs, on the GPU or the CPU.
+
+    Exit status: 0 success, 1 the audit found faults, 2 bad usage or input, 3 the machine failed.
+    """

@@ -1,0 +1,61 @@
+"""Chooses among the named arrays of a container file (.npz or HDF5)."""
+
+import posixpath
+from collections.abc import Mapping
+from typing import Any
+
+from knngraph.errors import InputError
+
+ID_NAMES = ("neighbors", "neighbours", "indices", "ids", "knn_indices", "I")
+DISTANCE_NAMES = ("distances", "dists", "knn_distances", "knn_dists", "D")
+
+Catalog = Mapping[str, Any]
+"""Anything with a `shape` and a `dtype`, by name."""
+
+
+def choose_vectors(catalog: Catalog, key: str | None, usual: str = "train") -> str:
+    return _choose(catalog, key, (usual,), "biuf", "matrix of numbers", "--key")
+
+
+def choose_ids(catalog: Catalog, key: str | None) -> str:
+    return _choose(catalog, key, ID_NAMES, "iu", "matrix of integer ids", "--graph-key")
+
+
+def distances_beside(catalog: Catalog, ids: str) -> str | None:
+    """The name of the distances that belong to the array `ids`, if there are any."""
+    names = [posixpath.join(posixpath.dirname(ids), name) for name in DISTANCE_NAMES]
+    return next((name for name in names if name in catalog and name != ids), None)
+
+
+def refuse_query_results(catalog: Catalog, ids: str) -> None:
+    if ids == "neighbors" and "train" in catalog and "test" in catalog:
+        rows = catalog[ids].shape[:1]
+        if rows == catalog["test"].shape[:1]:
+            raise InputError(
+                "it is an ann-benchmarks file, whose `neighbors` belong to its queries (`test`) "
+                "and are not a graph of `train`. Make that graph with `knngraph build`."
+            )
+
+
+def _choose(
+    catalog: Catalog, key: str | None, usual: tuple[str, ...], kinds: str, wanted: str, flag: str
+) -> str:
+    candidates = [
+        name
+        for name, array in catalog.items()
+        if len(array.shape or ()) == 2 and array.dtype.kind in kinds
+    ]
+    listing = ", ".join("{} ({} x {})".format(name, *catalog[name].shape) for name in candidates)
+    remedy = (
+        f"Pass {flag} with one of: {listing}." if candidates else f"Give a file with a {wanted}."
+    )
+    if key is not None:
+        if key.lstrip("/") not in catalog:
+            raise InputError(f"it has no array named {key!r}. {remedy}")
+        return key.lstrip("/")
+    for name in usual:
+        if name in candidates:
+            return name
+    if len(candidates) != 1:
+        raise InputError(f"it holds {'more than one' if candidates else 'no'} {wanted}. {remedy}")
+    return candidates[0]

@@ -1,0 +1,43 @@
+"""NumPy's .npy: one array, mapped and never unpickled."""
+
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.errors import InputError
+from knngraph.formats.mapping import map_next
+from knngraph.formats.stored import StoredGraph, Vectors
+
+
+def read_vectors(path: Path, key: str | None) -> Vectors:
+    with path.open("rb") as file:
+        return Vectors(map_record(file))
+
+
+def read_graph(path: Path, key: str | None) -> StoredGraph:
+    return StoredGraph("npy", read_vectors(path, key).values)
+
+
+def write_vectors(path: Path, values: Array) -> None:
+    with path.open("wb") as file:
+        np.save(file, values)
+
+
+def map_record(file: IO[bytes]) -> Array:
+    """Map the .npy record that starts at the file's position, and move past it."""
+    shape, fortran_order, dtype = read_header(file)
+    if dtype.hasobject:
+        raise InputError(
+            "it holds pickled Python objects, which are never loaded. Save a matrix of numbers."
+        )
+    if fortran_order:
+        return map_next(file, dtype, *shape[::-1]).T
+    return map_next(file, dtype, *shape)
+
+
+def read_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[np.generic]]:
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)

@@ -1,0 +1,67 @@
+"""The result of a build, and its file."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.formats.output import atomic_output
+from knngraph.formats.stored import StoredGraph
+from knngraph.formats.table import format_module, read_graph
+from knngraph.vocabulary import Kind, Metric
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Each row's neighbours, nearest first, as NumPy or CuPy arrays."""
+
+    neighbors: Array
+    """n x degree int32 ids. A row never holds its own."""
+    distances: Array
+    """n x degree float32: Euclidean, 1 - cosine, or minus the dot product."""
+    kind: Kind
+    """Either "knn" (each row's nearest rows) or "search" (edges chosen for navigation)."""
+    metric: Metric
+    entry_point: int | None
+    """Where a search of a search graph starts."""
+    fingerprint: str
+    """Identifies the data that the graph was built from."""
+    summary: dict[str, Any] = field(repr=False)
+    """What `knngraph build --json` prints."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write an HDF5 graph file. If that fails, a file already at `path` stays as it was."""
+        with atomic_output(Path(path)) as draft:
+            format_module("knngraph").write_graph(draft, as_stored(self))
+
+
+def load(path: str | os.PathLike[str]) -> Graph:
+    """Read a graph that `knngraph build` or `Graph.save` wrote."""
+    stored = read_graph(path, format="knngraph")
+    assert stored.kind and stored.metric and stored.fingerprint is not None
+    return Graph(
+        np.array(stored.neighbors),
+        np.array(stored.distances),
+        stored.kind,
+        stored.metric,
+        stored.entry_point,
+        stored.fingerprint,
+        stored.build,
+    )
+
+
+def as_stored(graph: Graph) -> StoredGraph:
+    """View a Graph as the readers would return its file."""
+    return StoredGraph(
+        "knngraph",
+        graph.neighbors,
+        graph.distances,
+        kind=graph.kind,
+        metric=graph.metric,
+        entry_point=graph.entry_point,
+        fingerprint=graph.fingerprint,
+        build=graph.summary,
+    )
