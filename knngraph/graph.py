@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -41,14 +41,13 @@ class Graph:
 def load(path: str | os.PathLike[str]) -> Graph:
     """Read a graph that `knngraph build` or `Graph.save` wrote."""
     stored = read_graph(path, format="knngraph")
-    assert stored.kind and stored.metric and stored.fingerprint is not None
     return Graph(
         np.array(stored.neighbors),
         np.array(stored.distances),
-        stored.kind,
-        stored.metric,
+        cast(Kind, stored.kind),
+        cast(Metric, stored.metric),
         stored.entry_point,
-        stored.fingerprint,
+        cast(str, stored.fingerprint),
         stored.build,
     )
 

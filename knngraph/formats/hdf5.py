@@ -6,7 +6,7 @@ import h5py
 
 from knngraph.arrays import Array
 from knngraph.errors import InputError
-from knngraph.formats import keys, knngraph
+from knngraph.formats import h5ad, keys, knngraph
 from knngraph.formats.h5arrays import list_datasets, open_array, text_attribute
 from knngraph.formats.stored import StoredGraph, Vectors
 from knngraph.vocabulary import Metric
@@ -22,6 +22,8 @@ METRICS: dict[str | None, Metric] = {
 
 def read_vectors(path: Path, key: str | None) -> Vectors:
     file = h5py.File(path)
+    if h5ad.is_anndata(file):
+        return h5ad.read_vectors(path, key)
     if key is None and knngraph.is_graph_file(file):
         raise InputError("it holds a graph, not vectors. Give the data that it was built from.")
     catalog = list_datasets(file)
@@ -33,6 +35,8 @@ def read_vectors(path: Path, key: str | None) -> Vectors:
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:
     file = h5py.File(path)
+    if h5ad.is_anndata(file):
+        return h5ad.read_graph(path, key)
     if knngraph.is_graph_file(file) and key in (None, "neighbors"):
         return knngraph.read_graph(path, key)
     catalog = list_datasets(file)

@@ -1,6 +1,7 @@
 """Chooses among the named arrays of a container file (.npz or HDF5)."""
 
 import posixpath
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,9 +23,18 @@ def choose_ids(catalog: Catalog, key: str | None) -> str:
 
 
 def distances_beside(catalog: Catalog, ids: str) -> str | None:
-    """The name of the distances that belong to the array `ids`, if there are any."""
-    names = [posixpath.join(posixpath.dirname(ids), name) for name in DISTANCE_NAMES]
-    return next((name for name in names if name in catalog and name != ids), None)
+    """The name of the distances that belong to the array `ids`, where that is beyond doubt."""
+    folder = posixpath.dirname(ids)
+    beside = {name: array for name, array in catalog.items() if posixpath.dirname(name) == folder}
+    if len(_matrices(beside, "iu")) > 1 and posixpath.basename(ids) not in ID_NAMES:
+        return None
+    named = [posixpath.join(folder, name) for name in DISTANCE_NAMES]
+    likely = [name for name in named if name in beside] or [
+        name
+        for name in _matrices(beside, "f")
+        if beside[name].shape == beside[ids].shape and re.search("dist|score|sim|arr_", name)
+    ]
+    return likely[0] if len(likely) == 1 else None
 
 
 def refuse_query_results(catalog: Catalog, ids: str) -> None:
@@ -40,11 +50,7 @@ def refuse_query_results(catalog: Catalog, ids: str) -> None:
 def _choose(
     catalog: Catalog, key: str | None, usual: tuple[str, ...], kinds: str, wanted: str, flag: str
 ) -> str:
-    candidates = [
-        name
-        for name, array in catalog.items()
-        if len(array.shape or ()) == 2 and array.dtype.kind in kinds
-    ]
+    candidates = _matrices(catalog, kinds)
     listing = ", ".join("{} ({} x {})".format(name, *catalog[name].shape) for name in candidates)
     remedy = (
         f"Pass {flag} with one of: {listing}." if candidates else f"Give a file with a {wanted}."
@@ -59,3 +65,11 @@ def _choose(
     if len(candidates) != 1:
         raise InputError(f"it holds {'more than one' if candidates else 'no'} {wanted}. {remedy}")
     return candidates[0]
+
+
+def _matrices(catalog: Catalog, kinds: str) -> list[str]:
+    return [
+        name
+        for name, array in catalog.items()
+        if len(array.shape or ()) == 2 and array.dtype.kind in kinds
+    ]

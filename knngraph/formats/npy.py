@@ -1,7 +1,7 @@
 """NumPy's .npy: one array, mapped and never unpickled."""
 
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -27,7 +27,10 @@ def write_vectors(path: Path, values: Array) -> None:
 
 def map_record(file: IO[bytes]) -> Array:
     """Map the .npy record that starts at the file's position, and move past it."""
-    shape, fortran_order, dtype = read_header(file)
+    return map_body(file, *read_header(file))
+
+
+def map_body(file: IO[bytes], shape: tuple[int, ...], fortran_order: bool, dtype: Any) -> Array:
     if dtype.hasobject:
         raise InputError(
             "it holds pickled Python objects, which are never loaded. Save a matrix of numbers."

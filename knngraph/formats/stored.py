@@ -39,6 +39,10 @@ class StoredGraph:
     """The vectors that an index carries, by position."""
     fingerprint: str | None = None
     build: dict[str, Any] = field(default_factory=dict)
+    ordered: bool = True
+    """False where the order within a row means nothing, as in a sparse matrix."""
+    notes: tuple[str, ...] = ()
+    """What the reader saw that the user should know, as sentences."""
 
 
 @dataclass(frozen=True)

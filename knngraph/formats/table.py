@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from knngraph.errors import InputError, KnnGraphError
 
@@ -16,19 +17,46 @@ if TYPE_CHECKING:
     from knngraph.arrays import Array
     from knngraph.formats.stored import StoredGraph, Vectors
 
-FORMAT_BY_SUFFIX = {".npy": "npy", ".h5": "hdf5", ".hdf5": "hdf5"}
-FORMAT_BY_SIGNATURE = {b"\x93NUMPY": "npy", b"\x89HDF": "hdf5"}
-GRAPH_FORMATS = ("knngraph", "npy", "hdf5")
+
+class Format(NamedTuple):
+    module: str
+    suffixes: tuple[str, ...] = ()
+    signature: bytes | None = None
+    """A pattern that the file's first bytes match."""
+
+
+FORMATS = {
+    "npy": Format("npy", (".npy",), rb"\x93NUMPY"),
+    "npz": Format("npz", (".npz",), rb"PK\x03\x04"),
+    "csr": Format("npz"),
+    "hdf5": Format("hdf5", (".h5", ".hdf5"), rb"\x89HDF"),
+    "knngraph": Format("knngraph"),
+    "h5ad": Format("h5ad", (".h5ad",), rb"\x89HDF"),
+    "ivecs": Format("vecs", (".fvecs", ".bvecs", ".ivecs")),
+    "ibin": Format("bigann", (".fbin", ".f16bin", ".hbin", ".u8bin", ".i8bin", ".ibin", ".u64bin")),
+    "hnswlib": Format("hnswlib", (".hnswlib", ".hnsw"), rb"\x00{8}"),
+    "faiss": Format("faiss", (".faiss",), rb"I[HNRwx][A-Za-z0-9]{2}"),
+    "cagra": Format("cagra", (".cagra",), rb"(?s).{4}\x93NUMPY"),
+    "diskann": Format("diskann"),
+}
+GRAPH_FORMATS = tuple(FORMATS)
+FORMAT_BY_SUFFIX = {suffix: name for name, each in FORMATS.items() for suffix in each.suffixes}
 
 
 def format_module(format: str) -> ModuleType:
-    return importlib.import_module(f"knngraph.formats.{format}")
+    return importlib.import_module(f"knngraph.formats.{FORMATS[format].module}")
 
 
 def read_vectors(path: str | os.PathLike[str], key: str | None = None) -> Vectors:
     path = Path(path)
     with _reading(path):
-        vectors: Vectors = format_module(_identify(path)).read_vectors(path, key)
+        format = _identify(path)
+        if format is None or not hasattr(format_module(format), "read_vectors"):
+            raise InputError(
+                "it is in no known format for vectors. Give .npy, .npz, HDF5, .h5ad, .fvecs, "
+                ".bvecs, .fbin, .f16bin, .u8bin or .i8bin."
+            )
+        vectors: Vectors = format_module(format).read_vectors(path, key)
         _check_matrix(vectors.values, "biuf", "numbers")
     return vectors
 
@@ -38,20 +66,46 @@ def read_graph(
 ) -> StoredGraph:
     path = Path(path)
     with _reading(path):
-        graph: StoredGraph = format_module(format or _identify(path)).read_graph(path, key)
-        _check_matrix(graph.neighbors, "iu", "integer ids")
+        format = format or _identify(path)
+        if format not in FORMATS:
+            raise InputError(
+                f"its format is unknown. Pass --from with one of: {', '.join(FORMATS)}."
+            )
+        graph: StoredGraph = format_module(format).read_graph(path, key)
+        _check_shapes(graph)
     return graph
 
 
-def _identify(path: Path) -> str:
-    if path.suffix.lower() in FORMAT_BY_SUFFIX:
-        return FORMAT_BY_SUFFIX[path.suffix.lower()]
+def _identify(path: Path) -> str | None:
+    """The file's first bytes decide, and its suffix where they do not."""
     with path.open("rb") as file:
-        head = file.read(8)
-    for signature, format in FORMAT_BY_SIGNATURE.items():
-        if head.startswith(signature):
-            return format
-    raise InputError(f"its format is unknown. Use one of: {', '.join(FORMAT_BY_SUFFIX)}.")
+        head = file.read(16)
+    by_suffix = FORMAT_BY_SUFFIX.get(path.suffix.lower())
+    by_content = [
+        name for name, each in FORMATS.items() if each.signature and re.match(each.signature, head)
+    ]
+    if by_content and by_suffix not in by_content:
+        return by_content[0]
+    opens_with_its_size = int.from_bytes(head[:8], "little") == path.stat().st_size
+    return by_suffix or ("diskann" if opens_with_its_size else None)
+
+
+def _check_shapes(graph: StoredGraph) -> None:
+    _check_matrix(graph.neighbors, "iu", "integer ids")
+    shape = graph.neighbors.shape
+    if graph.distances is not None:
+        _check_matrix(graph.distances, "iuf", "distances")
+        if graph.distances.shape != shape:
+            raise InputError(
+                f"its ids have shape {shape} and its distances {graph.distances.shape}. "
+                "Save one distance for each id."
+            )
+    if graph.vectors is not None:
+        _check_matrix(graph.vectors, "biuf", "numbers")
+        if len(graph.vectors) != shape[0]:
+            raise ValueError("it does not hold one vector for each row")
+    if graph.labels is not None and graph.labels.shape != shape[:1]:
+        raise ValueError("it does not hold one label for each row")
 
 
 def _check_matrix(array: Array, kinds: str, contents: str) -> None:

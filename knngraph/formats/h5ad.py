@@ -1,0 +1,113 @@
+"""AnnData's .h5ad. It is read as plain HDF5, so that nothing but the chosen array is loaded."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from knngraph.arrays import Array
+from knngraph.errors import InputError
+from knngraph.formats import keys, sparse
+from knngraph.formats.h5arrays import open_array, text_attribute
+from knngraph.formats.stored import StoredGraph, Vectors
+from knngraph.vocabulary import Metric
+
+METRICS: dict[str, Metric] = {"euclidean": "euclidean", "l2": "euclidean", "cosine": "cosine"}
+USUAL_VECTORS = "obsm/X_pca"
+MOST_VARIABLES_WITHOUT_PCA = 50
+"""scanpy finds neighbours in X itself up to this width, and in X_pca beyond it."""
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """A dense dataset, or the group that holds a sparse matrix."""
+
+    node: Any
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def rows(self) -> Array:
+        if isinstance(self.node, h5py.Dataset):
+            return open_array(self.node)
+        return sparse.dense_rows(*self.sparse_parts())
+
+    def sparse_parts(self) -> tuple[str, tuple[int, ...], sparse.Parts]:
+        layout = str(text_attribute(self.node, "encoding-type")).removesuffix("_matrix")
+        return layout, self.shape, {name: open_array(part) for name, part in self.node.items()}
+
+
+def is_anndata(file: h5py.File) -> bool:
+    return text_attribute(file, "encoding-type") == "anndata"
+
+
+def choose_vectors(file: h5py.File, key: str | None) -> str:
+    catalog = _list_matrices(file)
+    return keys.choose_vectors(catalog, _full_name(catalog, "obsm", key), USUAL_VECTORS)
+
+
+def read_vectors(path: Path, key: str | None) -> Vectors:
+    file = h5py.File(path)
+    return Vectors(_list_matrices(file)[choose_vectors(file, key)].rows())
+
+
+def read_graph(path: Path, key: str | None) -> StoredGraph:
+    file = h5py.File(path)
+    catalog = _list_matrices(file, "obsp")
+    graphs = [
+        name
+        for name, matrix in catalog.items()
+        if name.startswith("obsp/") and isinstance(matrix.node, h5py.Group)
+    ]
+    if not graphs:
+        raise InputError("it has no sparse graph in obsp. Make one with `knngraph build`.")
+    name = _full_name(catalog, "obsp", key) or (graphs[0] if len(graphs) == 1 else "obsp/distances")
+    if name not in graphs:
+        raise InputError(
+            f"it has no graph {name}. Pass --graph-key with one of: {', '.join(graphs)}."
+        )
+    graph = replace(sparse.sparse_graph(*catalog[name].sparse_parts()), format="h5ad")
+    if name.endswith("connectivities"):
+        return replace(graph, distances=None, notes=(f"{name} holds weights, not distances.",))
+    params = _parameters(file, name.removeprefix("obsp/"))
+    metric = METRICS.get(params.get("metric", ""))
+    if metric is None:
+        note = f"Its metric is {params.get('metric')!r}, which knngraph cannot check against data."
+        return replace(graph, notes=(note,) if "metric" in params else ())
+    return replace(graph, metric=metric, vectors=_vectors_used(catalog, params))
+
+
+def _list_matrices(file: h5py.File, *more_groups: str) -> dict[str, Matrix]:
+    groups = [group for group in ("obsm", "layers", *more_groups) if group in file]
+    matrices = {}
+    for name in ["X", "raw/X", *(f"{group}/{name}" for group in groups for name in file[group])]:
+        node = file.get(name)
+        if isinstance(node, h5py.Dataset):
+            matrices[name] = Matrix(node, node.shape, node.dtype)
+        elif node is not None and "shape" in node.attrs:
+            matrices[name] = Matrix(node, tuple(node.attrs["shape"].tolist()), node["data"].dtype)
+    return matrices
+
+
+def _full_name(catalog: keys.Catalog, group: str, key: str | None) -> str | None:
+    return f"{group}/{key}" if f"{group}/{key}" in catalog else key
+
+
+def _parameters(file: h5py.File, distances_key: str) -> dict[str, Any]:
+    """The settings that scanpy recorded for the graph with this key."""
+    name = distances_key.removesuffix("distances").removesuffix("_") or "neighbors"
+    nodes = file.get(f"uns/{name}/params", {})
+    values = {key: nodes[key][()] for key in ("metric", "use_rep", "n_pcs") if key in nodes}
+    return {
+        key: value.decode() if isinstance(value, bytes) else value for key, value in values.items()
+    }
+
+
+def _vectors_used(catalog: dict[str, Matrix], params: dict[str, Any]) -> Array | None:
+    is_wide = "X" not in catalog or catalog["X"].shape[1] > MOST_VARIABLES_WITHOUT_PCA
+    usual = USUAL_VECTORS if is_wide and params.get("n_pcs") != 0 else "X"
+    name = _full_name(catalog, "obsm", params.get("use_rep", usual))
+    if name not in catalog:
+        return None
+    rows = catalog[name].rows()
+    return rows[:, : params["n_pcs"]] if name != "X" and params.get("n_pcs") else rows

@@ -1,0 +1,92 @@
+"""hnswlib's index file. hnswlib itself does not expose the links, so it is parsed here."""
+
+from pathlib import Path
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.formats.mapping import DamagedFile, file_size, map_next
+from knngraph.formats.ragged import counted_rows
+from knngraph.formats.stored import Layer, StoredGraph
+
+HEADER = np.dtype(
+    [
+        ("base_offset", "<u8"),
+        ("capacity", "<u8"),
+        ("count", "<u8"),
+        ("record_size", "<u8"),
+        ("label_offset", "<u8"),
+        ("vector_offset", "<u8"),
+        ("top_level", "<i4"),
+        ("entry_point", "<u4"),
+        ("upper_width", "<u8"),
+        ("base_width", "<u8"),
+        ("insertion_width", "<u8"),
+        ("level_multiplier", "<f8"),
+        ("ef_construction", "<u8"),
+    ]
+)
+DELETED = 1
+MOST_LEVELS = 64
+NO_UPPER_LAYERS = (
+    "Its header promises upper layers that its entry point lacks, as in cuVS's base-only export. "
+    "Stock hnswlib crashes when it searches such a file."
+)
+
+
+def read_graph(path: Path, key: str | None) -> StoredGraph:
+    with path.open("rb") as file:
+        header = dict(zip(HEADER.names or (), map_next(file, HEADER).item(), strict=True))
+        n, vector_bytes = header["count"], header["label_offset"] - header["vector_offset"]
+        record = _record(header["base_width"], vector_bytes)
+        if header["record_size"] != record.itemsize or header["base_offset"]:
+            raise DamagedFile("its header is not that of an hnswlib index")
+        records = map_next(file, record, n)
+        tail = map_next(file, "<u4", -(-(file_size(file) - file.tell()) // 4))
+    if (records["length"] > header["base_width"]).any():
+        raise DamagedFile("a row counts more links than it has room for")
+    layers = _upper_layers(tail, n, header["upper_width"])[: max(header["top_level"], 0)]
+    entry_point = header["entry_point"]
+    top = layers[-1].members if layers else range(n)
+    lacks_layers = header["top_level"] > len(layers) or (entry_point < n and entry_point not in top)
+    return StoredGraph(
+        "hnswlib",
+        records["links"],
+        lengths=records["length"].astype(np.int64),
+        kind="search",
+        entry_point=None if lacks_layers else entry_point,
+        upper_layers=() if lacks_layers else layers,
+        labels=records["label"],
+        deleted=(records["flags"] & DELETED).astype(bool),
+        vectors=None if vector_bytes % 4 else records["vector"].view("<f4"),
+        notes=(NO_UPPER_LAYERS,) if lacks_layers else (),
+    )
+
+
+def _record(width: int, vector_bytes: int) -> np.dtype[np.void]:
+    return np.dtype(
+        [
+            ("length", "<u2"),
+            ("flags", "<u2"),
+            ("links", "<u4", (width,)),
+            ("vector", "u1", (vector_bytes,)),
+            ("label", "<u8"),
+        ]
+    )
+
+
+def _upper_layers(tail: Array, n: int, width: int) -> tuple[Layer, ...]:
+    """The tail gives each node's size in bytes, then a count and `width` slots for each level."""
+    starts, words = counted_rows(tail, words_per_count=1 / 4)
+    levels, surplus = np.divmod(words, 1 + width)
+    if len(starts) != n or surplus.any() or levels.max(initial=0) > MOST_LEVELS:
+        raise DamagedFile("its upper layers do not match its header")
+    layers = []
+    for level in range(levels.max(initial=0)):
+        members = np.flatnonzero(levels > level)
+        lists = tail[(starts[members] + level * (1 + width))[:, None] + np.arange(1 + width)]
+        lengths = (lists[:, 0] & 0xFFFF).astype(np.int64)
+        if (lengths > width).any():
+            raise DamagedFile("a row of an upper layer counts more links than it has room for")
+        layers.append(Layer(members, lists[:, 1:], lengths))
+    return tuple(layers)

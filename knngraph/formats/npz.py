@@ -1,0 +1,107 @@
+"""NumPy's .npz: named arrays, or one SciPy sparse matrix."""
+
+import shutil
+import struct
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, get_args
+
+from knngraph.arrays import Array
+from knngraph.errors import MachineError
+from knngraph.formats import keys, npy, sparse
+from knngraph.formats.mapping import DamagedFile
+from knngraph.formats.output import DISK_FULL
+from knngraph.formats.stored import StoredGraph, Vectors
+from knngraph.vocabulary import Kind, Metric
+
+LOCAL_HEADER = struct.Struct("<26xHH")
+"""What precedes a zip member: it ends with the lengths of the two fields that follow it."""
+
+
+@dataclass(frozen=True)
+class Member:
+    path: Path
+    info: zipfile.ZipInfo
+    shape: tuple[int, ...]
+    dtype: Any
+
+    def map(self) -> Array:
+        if self.info.compress_type != zipfile.ZIP_STORED:
+            return self._map_unpacked()
+        with self.path.open("rb") as file:
+            file.seek(self.info.header_offset)
+            start = file.seek(sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size))), 1)
+            array = npy.map_record(file)
+            if file.tell() - start > self.info.file_size:
+                raise DamagedFile(f"{self.info.filename} is shorter than its header says")
+        return array
+
+    def _map_unpacked(self) -> Array:
+        with zipfile.ZipFile(self.path) as archive, archive.open(self.info) as packed:
+            try:
+                with tempfile.TemporaryFile() as file:
+                    shutil.copyfileobj(packed, file)
+                    file.seek(0)
+                    return npy.map_record(file)
+            except OSError as error:
+                if error.errno not in DISK_FULL:
+                    raise
+                raise MachineError(
+                    f"no room in {tempfile.gettempdir()} to unpack {self.path}. "
+                    "Set TMPDIR to a larger disk, or save the file uncompressed."
+                ) from error
+
+
+def read_vectors(path: Path, key: str | None) -> Vectors:
+    members = _list_members(path)
+    if _is_sparse(members):
+        return Vectors(sparse.dense_rows(*_sparse_matrix(members)))
+    return Vectors(members[keys.choose_vectors(members, key)].map())
+
+
+def read_graph(path: Path, key: str | None) -> StoredGraph:
+    members = _list_members(path)
+    if _is_sparse(members):
+        return sparse.sparse_graph(*_sparse_matrix(members))
+    ids = keys.choose_ids(members, key)
+    keys.refuse_query_results(members, ids)
+    distances = keys.distances_beside(members, ids)
+    kind, metric, entry_point = (_scalar(members, n) for n in ("kind", "metric", "entry_point"))
+    return StoredGraph(
+        "npz",
+        members[ids].map(),
+        members[distances].map() if distances else None,
+        kind=kind if kind in get_args(Kind) else None,
+        metric=metric if metric in get_args(Metric) else None,
+        entry_point=entry_point if isinstance(entry_point, int) else None,
+    )
+
+
+def _list_members(path: Path) -> dict[str, Member]:
+    members = {}
+    with zipfile.ZipFile(path) as archive:
+        for info in archive.infolist():
+            if info.filename.endswith(".npy"):
+                with archive.open(info) as file:
+                    shape, _, dtype = npy.read_header(file)
+                members[info.filename.removesuffix(".npy")] = Member(path, info, shape, dtype)
+    return members
+
+
+def _scalar(members: dict[str, Member], name: str) -> Any:
+    member = members.get(name)
+    if member is None or member.shape != () or member.dtype.hasobject:
+        return None
+    value = member.map().item()
+    return value.decode() if isinstance(value, bytes) else value
+
+
+def _is_sparse(members: dict[str, Member]) -> bool:
+    return {"format", "shape", "data"} <= members.keys()
+
+
+def _sparse_matrix(members: dict[str, Member]) -> tuple[str, tuple[int, ...], sparse.Parts]:
+    parts = {name: member.map() for name, member in members.items()}
+    return _scalar(members, "format"), tuple(parts["shape"].tolist()), parts

@@ -1,0 +1,39 @@
+""".fvecs, .bvecs and .ivecs: no file header, and each row after its own int32 length."""
+
+from pathlib import Path
+
+import numpy as np
+
+from knngraph.arrays import Array, spans
+from knngraph.formats.mapping import DamagedFile, file_size, map_next
+from knngraph.formats.ragged import counted_rows, padded_rows
+from knngraph.formats.stored import StoredGraph, Vectors
+
+TYPE_BY_SUFFIX = {".fvecs": "<f4", ".bvecs": "u1"}
+ID_TYPE = "<i4"
+
+
+def read_vectors(path: Path, key: str | None) -> Vectors:
+    dtype = np.dtype(TYPE_BY_SUFFIX.get(path.suffix.lower(), ID_TYPE))
+    with path.open("rb") as file:
+        width = int(map_next(file, "<u4"))
+        rows, surplus = divmod(file_size(file), 4 + width * dtype.itemsize)
+        if surplus:
+            raise DamagedFile(f"its size is not a whole number of rows of {width:,} values")
+        file.seek(0)
+        records = map_next(file, "u1", rows, 4 + width * dtype.itemsize)
+    for span in spans(rows, 1 << 20):
+        if (others := np.flatnonzero(records[span, :4].view("<u4") != width)).size:
+            raise DamagedFile(f"row {span.start + others[0]:,} is not {width:,} long, as row 0 is")
+    return Vectors(records[:, 4:].view(dtype))
+
+
+def read_graph(path: Path, key: str | None) -> StoredGraph:
+    try:
+        return StoredGraph("ivecs", read_vectors(path, key).values)
+    except DamagedFile:
+        if path.suffix.lower() in TYPE_BY_SUFFIX or path.stat().st_size % 4:
+            raise
+    words: Array = np.memmap(path, ID_TYPE, "r")  # the rows of a graph may differ in length
+    starts, lengths = counted_rows(words)
+    return StoredGraph("ivecs", padded_rows(words, starts, lengths), lengths=lengths)
