@@ -5,6 +5,8 @@ from typing import Any, NoReturn
 
 import click
 
+from knngraph.cli.build_command import build_command
+from knngraph.cli.gen_blobs_command import gen_blobs_command
 from knngraph.errors import AuditError, InputError, MachineError
 from knngraph.version import VERSION
 
@@ -39,7 +41,14 @@ def _fail(status: int, message: str) -> NoReturn:
     raise SystemExit(status)
 
 
-@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands,
+    commands=[
+        gen_blobs_command,
+        build_command,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(VERSION, prog_name="knngraph")
 def main() -> None:
     """Build and audit k-nearest-neighbour graphs, on the GPU or the CPU.

@@ -23,6 +23,10 @@ key_option = click.option(
 )
 
 
+def output_option(metavar: str, help: str) -> Callable[[Command], Command]:
+    return click.option("-o", "--output", type=FILE, required=True, metavar=metavar, help=help)
+
+
 def source_options(command: Command) -> Command:
     """Pass `data`, `key`, `graph_key`, `format`, `metric` and `kind`, each None if not given."""
     options = [

@@ -76,6 +76,15 @@ def read_graph(
     return graph
 
 
+def check_graph_name(path: Path) -> None:
+    """Our graph file is HDF5, so it must not bear the suffix of another format."""
+    if FORMAT_BY_SUFFIX.get(path.suffix.lower(), "hdf5") != "hdf5":
+        raise InputError(
+            f"a graph file is HDF5, not {path.suffix}. End the name in .h5; "
+            "`knngraph export` converts it to other formats."
+        )
+
+
 def _identify(path: Path) -> str | None:
     """The file's first bytes decide, and its suffix where they do not."""
     with path.open("rb") as file:

@@ -1,0 +1,50 @@
+"""Progress bars, notices and warnings, all on stderr."""
+
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tqdm import tqdm
+
+from knngraph.progress import Progress
+
+
+class TerminalProgress(Progress):
+    """One bar for the current stage, drawn only on a terminal."""
+
+    def __init__(self) -> None:
+        self._bar: Any = None
+
+    def stage(self, name: str, total: int | None = None) -> None:
+        self.close()
+        layout = "{l_bar}{bar}| {elapsed}<{remaining}" if total else "{desc} ..."
+        self._bar = tqdm(desc=name, total=total, leave=False, disable=None, bar_format=layout)
+
+    def advance(self, steps: int) -> None:
+        if self._bar is not None:
+            self._bar.update(steps)
+
+    def notice(self, message: str) -> None:
+        tqdm.write(f"Note: {message}", sys.stderr)
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+
+
+@contextmanager
+def terminal_progress(quiet: bool = False) -> Iterator[Progress]:
+    """Report a job's progress, unless `quiet`, and its warnings as plain lines in any case."""
+    progress = TerminalProgress()
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            yield Progress() if quiet else progress
+        finally:
+            progress.close()
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    tqdm.write(f"Warning: {message}", sys.stderr)
