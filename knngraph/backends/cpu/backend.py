@@ -1,0 +1,83 @@
+"""The CPU backend: numba loops, spread over a pool of threads."""
+
+import platform
+from typing import Any
+
+import numpy as np
+import psutil
+
+from knngraph.arrays import Array
+from knngraph.backends.cpu.distinct import first_distinct
+from knngraph.backends.cpu.encode import encode
+from knngraph.backends.cpu.loops import Workers
+from knngraph.backends.cpu.means import means
+from knngraph.backends.cpu.normalize import normalize
+from knngraph.backends.cpu.panels import RowPanel, decode, pack
+from knngraph.backends.cpu.prune import prune
+from knngraph.backends.cpu.refine import refine
+from knngraph.backends.cpu.reverse import reverse
+from knngraph.backends.cpu.scan import scan
+from knngraph.backends.cpu.survey import survey
+from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
+from knngraph.progress import Progress
+from knngraph.vocabulary import Metric
+
+
+class CpuBackend:
+    """See `Backend` for what each operation does."""
+
+    name = "cpu"
+    xp: Any = np
+
+    def __init__(self, progress: Progress) -> None:
+        self._workers = Workers(progress)
+
+    def describe(self) -> str:
+        return f"{platform.machine()} CPU, {self._workers.count} threads"
+
+    def free_memory(self) -> int:
+        return int(psutil.virtual_memory().available)
+
+    def synchronize(self) -> None:
+        """Every operation has finished when it returns."""
+
+    def survey(self, x: Array) -> tuple[Array, Array]:
+        return survey(self._workers, x)
+
+    def normalize(self, x: Array, peaks: Array, out: Array) -> None:
+        normalize(self._workers, x, peaks, out)
+
+    def means(self, x: Array, lists: Lists) -> Array:
+        return means(self._workers, x, lists)
+
+    def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
+        return encode(self._workers, x, lists, codebook)
+
+    def decode(self, codes: Codes, lists: Lists) -> Panel:
+        return decode(self._workers, codes, lists)
+
+    def pack(self, x: Array, lists: Lists) -> Panel:
+        return pack(self._workers, x, lists)
+
+    def view(self, x: Array, lists: Lists) -> Panel:
+        return RowPanel(lists, x)
+
+    def scan(
+        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool
+    ) -> Found:
+        return scan(self._workers, queries, rows, panel, probes, keep, inner)
+
+    def refine(
+        self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
+        metric: Metric, skip_own: bool,
+    ) -> Refined:  # fmt: skip
+        return refine(self._workers, queries, rows, base, candidates, k, metric, skip_own)
+
+    def prune(self, graph: Array, degree: int, order: Array) -> Array:
+        return prune(self._workers, graph, degree, order)
+
+    def reverse(self, graph: Array) -> Array:
+        return reverse(self._workers, graph)
+
+    def first_distinct(self, table: Array, rows: Array, n: int, degree: int) -> Array:
+        return first_distinct(self._workers, table, rows, n, degree)

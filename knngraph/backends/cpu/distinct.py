@@ -1,0 +1,53 @@
+"""Screens tables of ids. Every id that a CPU loop uses as an address passes through here."""
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.cpu.loops import Workers, compiled, frozen
+
+IDS_A_TASK = 2**17
+
+
+def screen(table: Array, own: Array, n: int) -> Array:
+    """An int32 copy, with -1 for ids outside [0, n), repeats, and row i's `own[i]`."""
+    screened = np.empty(table.shape, np.int32)
+    seen = np.full(16 << table.shape[1].bit_length(), -1)
+    _screen(frozen(table.astype(np.int64)), frozen(own.astype(np.int64)), n, seen, screened)
+    return screened
+
+
+def first_distinct(workers: Workers, table: Array, rows: Array, n: int, degree: int) -> Array:
+    result = np.full((len(table), degree), -1, np.int32)
+
+    def task(part: slice) -> None:
+        _close_gaps(screen(table[part], rows[part], n), result[part])
+
+    workers.spread(task, len(table), IDS_A_TASK // max(1, table.shape[1]))
+    return result
+
+
+@compiled
+def _screen(table: Array, own: Array, n: int, seen: Array, screened: Array) -> None:
+    """`seen` is a hash set of (row, id), so one row's entries are free slots to the next."""
+    last = len(seen) - 1
+    for row in range(len(table)):
+        for column in range(table.shape[1]):
+            candidate = table[row, column]
+            screened[row, column] = -1
+            if 0 <= candidate < n and candidate != own[row]:
+                entry, slot = row << 32 | candidate, candidate * 0x9E3779B1 >> 15 & last
+                while seen[slot] >> 32 == row and seen[slot] != entry:
+                    slot = slot + 1 & last
+                if seen[slot] != entry:
+                    seen[slot], screened[row, column] = entry, candidate
+
+
+@compiled
+def _close_gaps(screened: Array, result: Array) -> None:
+    for row in range(len(screened)):
+        count = 0
+        for candidate in screened[row]:
+            if count == result.shape[1]:
+                break
+            result[row, count] = candidate
+            count += candidate >= 0

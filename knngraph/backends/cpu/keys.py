@@ -1,0 +1,34 @@
+"""A float32 score and an id as one int64, which sorts by (score, id)."""
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.cpu.loops import compiled, inlined
+
+NO_ID = 0xFFFFFFFF
+EMPTY = 0x7F800000 << 32 | NO_ID
+"""Infinity and -1, which come after every other key."""
+
+
+@inlined
+def _flip_negative(bits: int) -> int:
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
+
+
+@inlined
+def make_key(score: float, index: int) -> int:
+    rounded = np.float32(np.float32(score) + np.float32(0))  # adding turns -0 into 0
+    return int(_flip_negative(np.int64(rounded.view(np.int32)))) << 32 | index
+
+
+@inlined
+def key_score(key: int) -> np.float32:
+    return np.int32(_flip_negative(key >> 32)).view(np.float32)
+
+
+@compiled
+def split_keys(keys: Array, ids: Array, scores: Array) -> None:
+    for row in range(len(ids)):
+        for column in range(ids.shape[1]):
+            ids[row, column] = keys[row, column] & NO_ID
+            scores[row, column] = key_score(keys[row, column])

@@ -1,0 +1,70 @@
+"""How the loops are compiled, and how they are spread over the cores."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, cast
+
+import numba
+import numpy as np
+from numba.core import event
+
+from knngraph.arrays import Array, spans
+from knngraph.progress import Progress
+
+Loop = Callable[..., Any]
+"""numba checks a loop's types itself, by rules that differ from Python's."""
+
+
+def compiled(loop: Loop, **options: object) -> Loop:
+    """Loops allocate nothing, so they do without reference counts, which threads contend for."""
+    jit = cast(Any, numba.njit)(
+        nogil=True, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options
+    )
+    return cast(Loop, jit(loop))
+
+
+def inlined(loop: Loop) -> Loop:
+    """A part of other loops."""
+    return compiled(loop, forceinline=True, no_cpython_wrapper=True, fastmath=False)
+
+
+def summing(loop: Loop) -> Loop:
+    """A part whose sum may be vectorised. The order of addition depends on the width alone."""
+    return compiled(
+        loop, forceinline=True, no_cpython_wrapper=True, fastmath={"reassoc", "contract"}
+    )
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view, so that mapped and ordinary arrays share one compiled loop."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+class Workers(event.Listener):
+    """Runs tasks on numba's number of threads, and says so when one has to compile first."""
+
+    def __init__(self, progress: Progress) -> None:
+        self.progress = progress
+        self.announced = False
+
+    @property
+    def count(self) -> int:
+        return int(numba.get_num_threads())
+
+    def spread(self, task: Callable[[slice], object], total: int, most: int) -> None:
+        """Call `task` on slices of range(total), none longer than `most`."""
+        threads = self.count
+        rounds = max(1, -(-total // (max(1, most) * threads)))
+        parts = list(spans(total, -(-total // (rounds * threads))))
+        with event.install_listener("numba:compile", self), ThreadPoolExecutor(threads) as pool:
+            list(pool.map(task, parts))
+
+    def on_start(self, _: event.Event) -> None:
+        if not self.announced:
+            self.announced = True
+            self.progress.notice("compiling the CPU loops; later runs will find them cached")
+
+    def on_end(self, _: event.Event) -> None:
+        pass

@@ -1,0 +1,55 @@
+"""Keeps the edges that have the fewest two-step detours."""
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.cpu.distinct import IDS_A_TASK, screen
+from knngraph.backends.cpu.loops import Workers, compiled, frozen
+
+ROWS_A_TASK = 4096
+DROPPED = 2**14
+"""More detours than any edge has."""
+
+
+def prune(workers: Workers, graph: Array, degree: int, order: Array) -> Array:
+    n, width = graph.shape
+    edges, result = np.empty((n, width), np.int32), np.full((n, degree), -1, np.int32)
+
+    def screen_rows(part: slice) -> None:
+        edges[part] = screen(graph[part], np.arange(part.start, part.stop), n)
+
+    def prune_rows(part: slice) -> None:
+        rows = frozen(order[part].astype(np.int32))
+        detours = np.zeros((len(rows), width), np.int32)
+        _count_detours(edges, rows, np.zeros(n + 1, np.uint16), np.empty(width, np.uint16), detours)
+        ranked = np.sort(detours << 16 | np.arange(width, dtype=np.int32))[:, :degree]
+        result[rows, :width] = edges[rows[:, None], ranked & 0xFFFF]
+
+    workers.spread(screen_rows, n, IDS_A_TASK // width)
+    workers.spread(prune_rows, n, ROWS_A_TASK)
+    return result
+
+
+@compiled
+def _count_detours(edges: Array, rows: Array, columns: Array, hits: Array, detours: Array) -> None:
+    """`columns[id + 1]` is the id's column in the current row. Column 0 has no detours, so 0 can
+    stand for absence."""
+    width = edges.shape[1]
+    for i in range(len(rows)):
+        own = edges[rows[i]]
+        for column in range(width):
+            if own[column] < 0:
+                detours[i, column] = DROPPED
+            else:
+                columns[own[column] + 1] = column
+        for via in range(width - 1):
+            if own[via] < 0:
+                continue
+            onward, count = edges[own[via]], np.uint64(0)
+            for step in range(width):  # gathered without a branch, which could not be predicted
+                hits[count] = column = columns[np.uint64(onward[step] + 1)]
+                count += np.uint64(column > via)
+            for hit in range(count):
+                detours[i, hits[hit]] += 1
+        for column in range(width):
+            columns[own[column] + 1] = 0

@@ -1,0 +1,65 @@
+"""The scan: a batch of queries visits its lists, one list at a time, and keeps its best rows."""
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.cpu.keys import EMPTY, make_key, split_keys
+from knngraph.backends.cpu.loops import Workers, compiled, frozen
+from knngraph.backends.cpu.panels import RowPanel, TiledPanel
+from knngraph.backends.cpu.shortlist import Shortlists, empty_shortlists, offer
+from knngraph.backends.cpu.tile_scan import scan_tiles
+from knngraph.backends.cpu.vectors import dot, squared_gap
+from knngraph.backends.protocol import Found, Panel
+
+QUERIES_A_TASK = 2048
+KEYS_A_TASK = 2**19
+WAVES = (1, 4, 12)
+"""Probe columns at which a new round of the lists starts. Near lists first lower the bar early."""
+
+
+def scan(
+    workers: Workers, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int,
+    inner: bool,
+) -> Found:  # fmt: skip
+    assert isinstance(panel, TiledPanel | RowPanel)
+    found = Found(np.empty((len(rows), keep), np.int32), np.empty((len(rows), keep), np.float32))
+    queries, rows, lists = frozen(queries), frozen(rows), panel.lists
+    starts, members = frozen(lists.starts), frozen(lists.rows)
+
+    def task(part: slice) -> None:
+        best = empty_shortlists(part.stop - part.start, keep)
+        visits = _plan_visits(probes[part])
+        if isinstance(panel, TiledPanel):
+            scan_tiles(queries, rows[part], *visits, panel, inner, best)
+        else:
+            _scan_rows(queries, rows[part], *visits, frozen(panel.x), starts, members, inner, best)
+        best.keys[np.arange(best.keys.shape[1]) >= best.counts[:, None]] = EMPTY
+        best.keys.sort()
+        ids = found.ids[part]
+        split_keys(best.keys, ids, found.scores[part])
+        ids[ids >= 0] = members[ids[ids >= 0]]
+
+    workers.spread(task, len(rows), min(QUERIES_A_TASK, KEYS_A_TASK // (keep + probes.shape[1])))
+    return found
+
+
+def _plan_visits(probes: Array) -> tuple[Array, Array]:
+    """The list and the query of each probe, ordered by (wave, list, query)."""
+    waves = np.searchsorted(WAVES, np.arange(probes.shape[1]), side="right")
+    visits = (waves << 56 | probes.astype(np.int64) << 24 | np.arange(len(probes))[:, None]).ravel()
+    visits.sort()
+    visits = visits[np.searchsorted(visits, 0) :]  # a probe of -1 makes the whole key negative
+    return visits >> 24 & 0xFFFFFFFF, visits & 0xFFFFFF
+
+
+@compiled
+def _scan_rows(
+    queries: Array, rows: Array, visited: Array, visitors: Array, x: Array, starts: Array,
+    members: Array, inner: bool, best: Shortlists,
+) -> None:  # fmt: skip
+    for visit in range(len(visited)):
+        query = queries[rows[visitors[visit]]]
+        for position in range(starts[visited[visit]], starts[visited[visit] + 1]):
+            row = x[members[position]]
+            score = -dot(query, row) if inner else np.sqrt(squared_gap(query, row))
+            offer(best, visitors[visit], make_key(score, position))

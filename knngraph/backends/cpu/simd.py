@@ -1,0 +1,100 @@
+"""The few instructions that numba cannot be led to, in LLVM's portable vector types."""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import numba.extending
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.registry import cpu_target
+
+from knngraph.backends.cpu.loops import Loop
+
+intrinsic = cast(Callable[[Loop], Loop], numba.extending.intrinsic)
+
+FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
+LANES = 16 if "+avx512bw" in FEATURES else 8
+TILE_ROWS = 2 * LANES
+TILE_QUERIES = 6
+"""Twelve sums, two vectors of rows, a query and a product fill AVX2's sixteen registers."""
+MASK_BITS = 64
+
+I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
+
+
+def _vector_at(builder: Any, start: Any, offset: Any, lanes: int) -> Any:
+    kind = ir.VectorType(start.type.pointee, lanes)
+    return builder.bitcast(builder.gep(start, [offset]), kind.as_pointer())
+
+
+def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(vector, vector, ir.VectorType(I32, len(lanes))(lanes))
+
+
+def _splat(builder: Any, value: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
+    return _pick(builder, single, [0] * lanes)
+
+
+def _widen(builder: Any, pairs: Any) -> Any:
+    halves = builder.bitcast(pairs, ir.VectorType(I16, 2 * LANES))
+    return builder.sext(halves, ir.VectorType(I32, 2 * LANES))
+
+
+@intrinsic
+def multiply_tile(_: Any, queries: Any, tile: Any, dots: Any) -> Any:
+    """dots[:TILE_QUERIES, :TILE_ROWS] = queries[:TILE_QUERIES] @ tile, summed in registers.
+
+    Each int32 of `queries` and `tile` is two int16 columns. x86 multiplies and adds such pairs in
+    one instruction, at twice the rate of float32, and integer sums are exact in any order.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        left, right, out = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
+        pairs = builder.extract_value(left.shape, 1)
+        out_step = builder.udiv(builder.extract_value(out.strides, 0), I64(4))
+        variable = cast(Loop, cgutils.alloca_once)
+        sums = {
+            (query, lane): variable(builder, ir.VectorType(I32, LANES), zfill=True)
+            for query in range(TILE_QUERIES)
+            for lane in range(0, TILE_ROWS, LANES)
+        }
+        with cgutils.for_range(builder, pairs) as loop:
+            line = builder.gep(right.data, [builder.mul(loop.index, I64(TILE_ROWS))])
+            for (query, lane), total in sums.items():
+                at = builder.add(builder.mul(pairs, I64(query)), loop.index)
+                pair = _splat(builder, builder.load(builder.gep(left.data, [at])), LANES)
+                rows = builder.load(_vector_at(builder, line, I64(lane), LANES), align=4)
+                products = builder.mul(_widen(builder, pair), _widen(builder, rows))
+                even, odd = (_pick(builder, products, [*range(i, 2 * LANES, 2)]) for i in (0, 1))
+                builder.store(builder.add(builder.load(total), builder.add(even, odd)), total)
+        for (query, lane), total in sums.items():
+            at = builder.add(builder.mul(out_step, I64(query)), I64(lane))
+            builder.store(builder.load(total), _vector_at(builder, out.data, at, LANES), align=4)
+
+    return types.void(queries, tile, dots), generate
+
+
+@intrinsic
+def mask_at_most(_: Any, values: Any, start: Any, limit: Any) -> Any:
+    """Bit i says whether values[start + i] <= limit, for MASK_BITS float32 values."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        vector = builder.load(_vector_at(builder, data, arguments[1], MASK_BITS), align=4)
+        passing = builder.fcmp_ordered("<=", vector, _splat(builder, arguments[2], MASK_BITS))
+        return builder.bitcast(passing, I64)
+
+    return types.int64(values, types.int64, types.float32), generate
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate

@@ -1,0 +1,188 @@
+"""Scores queries against tiles of narrowed residuals.
+
+With a = |query - centre| and r = |row - centre|, the squared distance is a^2 + r^2 - 2 a r cos, and
+minus the dot product is -query.centre - |query| r cos. Only the cosine comes from the int16
+product. Both are `offset + scale * term`: the term is a float32 between -1 and 2 whatever the
+data's magnitude, and only rows whose term passes the query's bar are given a score.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.cpu.keys import EMPTY, NO_ID, key_score, make_key
+from knngraph.backends.cpu.loops import compiled, frozen, inlined
+from knngraph.backends.cpu.panels import LEAST_RADIUS, TiledPanel, Tiles
+from knngraph.backends.cpu.shortlist import Shortlists, offer
+from knngraph.backends.cpu.simd import (
+    MASK_BITS,
+    TILE_QUERIES,
+    TILE_ROWS,
+    lowest_bit,
+    mask_at_most,
+    multiply_tile,
+)
+from knngraph.backends.cpu.vectors import UNIT, dot, narrow
+
+GROUP = 4 * TILE_QUERIES
+"""Queries that share one pass over a list."""
+STRETCH = 512
+"""Rows multiplied before any is selected."""
+ROUNDING = 2.0**-21
+"""Covers the few float32 roundings that any part of a score goes through."""
+UNDERFLOW = 1e-35
+"""Covers what a term loses to float32's limited range."""
+
+FORMULA = np.dtype(
+    [("query", "i8"), ("offset", "f8"), ("scale", "f8"), ("square", "f4"), ("cross", "f4")]
+)
+"""For one visit: term = length * (square * length - cross * (product + allowance))."""
+
+
+class Scratch(NamedTuple):
+    origin: Array
+    narrowed: Array
+    pairs: Array
+    """`narrowed`, two columns at a time."""
+    formulas: Array
+    products: Array
+    terms: Array
+
+
+def scan_tiles(
+    queries: Array, rows: Array, visited: Array, visitors: Array, panel: TiledPanel, inner: bool,
+    best: Shortlists,
+) -> None:  # fmt: skip
+    pairs = np.zeros((GROUP, panel.tiles.directions.shape[1]), np.int32)
+    scratch = Scratch(
+        frozen(np.zeros_like(queries[0])),
+        pairs.view(np.int16),
+        pairs,
+        np.zeros(GROUP, FORMULA),
+        np.empty((GROUP, STRETCH + TILE_ROWS), np.int32),
+        np.empty(STRETCH, np.float32),
+    )
+    centres, starts = frozen(panel.lists.centres), frozen(panel.lists.starts)
+    _visit(
+        queries, rows, visited, visitors, centres, starts, panel.tiles, panel.bounding, inner,
+        scratch, best,
+    )  # fmt: skip
+
+
+@compiled
+def _visit(
+    queries: Array, rows: Array, visited: Array, visitors: Array, centres: Array, starts: Array,
+    tiles: Tiles, bounding: bool, inner: bool, scratch: Scratch, best: Shortlists,
+) -> None:  # fmt: skip
+    # Rounding moves each column of both vectors by 1/2 at most.
+    moved = np.sqrt(queries.shape[1]) / 2
+    error = 2 * UNIT * moved + moved * moved + 2 * ROUNDING * UNIT**2
+    allowance = np.float32(bounding * error)
+    waiting = 0
+    for visit in range(len(visited)):
+        index, formula = visited[visit], scratch.formulas[waiting]
+        formula.query = visitors[visit]
+        query, centre = queries[rows[formula.query]], centres[index]
+        length = narrow(query, scratch.origin if inner else centre, scratch.narrowed[waiting])
+        radius, weight = tiles.radii[index], length if inner else 2 * length
+        size = max(weight, LEAST_RADIUS if inner else radius)
+        formula.scale = radius * size
+        formula.square = 0 if inner else radius / size * (1 - bounding * ROUNDING)
+        formula.cross = weight / size / UNIT**2
+        offset = -dot(query, centre) if inner else length * length
+        doubt = ROUNDING * abs(offset) + UNDERFLOW * formula.scale
+        if inner:  # the float64 sum may have cancelled
+            doubt += len(query) * 2.0**-52 * length * np.sqrt(dot(centre, centre))
+        formula.offset = offset - bounding * doubt
+        waiting += _limit(formula, best, inner) >= _least_term(formula, UNIT**2 + 2 * error)
+        if waiting == GROUP or visit + 1 == len(visited) or visited[visit + 1] != index:
+            _score_list(tiles, index, starts[index], waiting, allowance, inner, scratch, best)
+            waiting = 0
+
+
+@inlined
+def _least_term(formula: Array, greatest_product: float) -> float:
+    """No row of the list has a smaller term, so a query whose limit is lower need not visit."""
+    pull = formula.cross * greatest_product
+    length = pull / (2 * formula.square) if pull < 2 * formula.square else 1.0
+    return float(length * (formula.square * length - pull) - UNDERFLOW)
+
+
+@inlined
+def _limit(formula: Array, best: Shortlists, inner: bool) -> np.float32:
+    """No greater term gives a key under the query's bar."""
+    bar = best.bars[formula.query]
+    above = np.float64(key_score(min(bar + (1 << 32), EMPTY)))
+    return np.float32(((above if inner else above * above) - formula.offset) / formula.scale)
+
+
+@inlined
+def _score(formula: Array, term: float, inner: bool) -> float:
+    value: float = formula.offset + formula.scale * term
+    return value if inner else np.sqrt(max(value, 0.0))
+
+
+@compiled
+def _score_list(
+    tiles: Tiles, index: int, start: int, waiting: int, allowance: float, inner: bool,
+    scratch: Scratch, best: Shortlists,
+) -> None:  # fmt: skip
+    first, last = tiles.slots[index], tiles.slots[index + 1]
+    for slot in range(first, last, STRETCH):
+        lengths = tiles.lengths[slot : min(slot + STRETCH, last)]
+        for at in range(0, len(lengths), TILE_ROWS):
+            tile = tiles.directions[(slot + at) // TILE_ROWS]
+            for i in range(0, waiting, TILE_QUERIES):
+                multiply_tile(scratch.pairs[i:], tile, scratch.products[i:, at:])
+        for i in range(waiting):
+            _select(
+                scratch.formulas[i], scratch.products[i], lengths, allowance, inner,
+                start + slot - first, scratch.terms, best,
+            )  # fmt: skip
+
+
+@inlined
+def _select(
+    formula: Array, products: Array, lengths: Array, allowance: float, inner: bool, start: int,
+    terms: Array, best: Shortlists,
+) -> None:  # fmt: skip
+    limit, square, cross = _limit(formula, best, inner), formula.square, formula.cross
+    passing = np.int32(0)
+    for i in range(len(lengths)):
+        term = lengths[i] * (square * lengths[i] - cross * (np.float32(products[i]) + allowance))
+        terms[i] = term
+        passing = np.int32(passing + (term <= limit))
+    if passing == 0:
+        return
+    if passing > best.keep + best.keep // 4 + 2:
+        enough = _term_that_admits(terms[: len(lengths)], best.keep, min(limit, np.float32(2)))
+        bar = make_key(_score(formula, enough, inner), NO_ID)
+        best.bars[formula.query] = min(bar, best.bars[formula.query])
+        limit = _limit(formula, best, inner)
+    for at in range(0, len(lengths), MASK_BITS):
+        mask = mask_at_most(terms, at, limit)
+        if len(lengths) - at < MASK_BITS:
+            mask &= (1 << len(lengths) - at) - 1
+        while mask:
+            i = at + lowest_bit(mask)
+            mask &= mask - 1
+            offer(best, formula.query, make_key(_score(formula, terms[i], inner), start + i))
+
+
+@inlined
+def _term_that_admits(terms: Array, keep: int, high: np.float32) -> np.float32:
+    """Lower `high` until little more than `keep` terms are at or under it."""
+    low = np.float32(-1)
+    for _ in range(24):
+        middle = (low + high) * np.float32(0.5)
+        admitted = np.int32(0)
+        for i in range(len(terms)):
+            admitted = np.int32(admitted + (terms[i] <= middle))
+        if admitted < keep:
+            low = middle
+        else:
+            high = middle
+            if admitted <= keep + keep // 8 + 2:
+                break
+    return high
