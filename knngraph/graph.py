@@ -7,7 +7,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph import converters
+from knngraph.arrays import Array, to_host
+from knngraph.checks.structure import count_faults
+from knngraph.errors import InputError
 from knngraph.formats.output import atomic_output
 from knngraph.formats.stored import StoredGraph
 from knngraph.formats.table import format_module, read_graph
@@ -36,6 +39,24 @@ class Graph:
         """Write an HDF5 graph file. If that fails, a file already at `path` stays as it was."""
         with atomic_output(Path(path)) as draft:
             format_module("knngraph").write_graph(draft, as_stored(self))
+
+    def to_csr(self) -> Any:
+        """A SciPy matrix for scikit-learn's `metric="precomputed"`: each row, then its neighbours."""
+        return converters.sparse_rows(*self._with_self("to_csr()"))
+
+    def to_umap(self) -> tuple[Array, Array]:
+        """NumPy ids and distances for `UMAP(n_neighbors=degree + 1, precomputed_knn=...)`."""
+        return self._with_self("to_umap()")
+
+    def _with_self(self, purpose: str) -> tuple[Array, Array]:
+        converters.require_true_neighbors(self.kind, purpose)
+        converters.require_true_distances(self.metric, purpose)
+        # A loaded file may be damaged, and SciPy and UMAP use ids as addresses.
+        faults = count_faults(self.neighbors, self.distances, None)
+        if any(faults.values()):
+            found = ", ".join(check for check, count in faults.items() if count)
+            raise InputError(f"the graph has faults ({found}). Mend it with `knngraph repair`.")
+        return converters.with_self(to_host(self.neighbors), to_host(self.distances))
 
 
 def load(path: str | os.PathLike[str]) -> Graph:

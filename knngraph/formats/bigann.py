@@ -35,6 +35,12 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
     return StoredGraph("ibin", ids, distances)
 
 
+def write_graph(path: Path, graph: StoredGraph) -> None:
+    with path.open("wb") as file:
+        file.write(np.array(graph.neighbors.shape, "<u4").data)
+        file.write(np.ascontiguousarray(graph.neighbors, ID_TYPE).data)
+
+
 def read_shape(file: IO[bytes], *entry_sizes: int) -> tuple[int, int]:
     """Read the header, of 8 bytes or of cuVS's 16, that agrees with the size of the file."""
     head, size = file.read(16).ljust(16, b"\0"), file_size(file)

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.arrays import Array, spans
 from knngraph.errors import InputError
 from knngraph.formats.extras import import_extra
-from knngraph.formats.mapping import DamagedFile
+from knngraph.formats.index_vectors import index_vectors
+from knngraph.formats.mapping import BLOCK_BYTES, DamagedFile
 from knngraph.formats.stored import Layer, StoredGraph
 from knngraph.vocabulary import Metric
 
 NO_LINK = -1
+EF_SEARCH = 64
+"""The beam that our search graphs are made for. The default in faiss is 16."""
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:
@@ -49,6 +52,28 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         labels=labels,
         vectors=storage.reconstruct_n(0, storage.ntotal) if is_exact else None,
     )
+
+
+def write_graph(path: Path, graph: StoredGraph) -> None:
+    """An IndexHNSWFlat of one layer. Under cosine it holds unit vectors and uses inner product."""
+    faiss = import_extra("faiss", "faiss")
+    n, degree = graph.neighbors.shape
+    half_width = max(2, -(-degree // 2))
+    vectors = index_vectors(graph)
+    metric = faiss.METRIC_L2 if graph.metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
+    index = faiss.IndexHNSWFlat(vectors.shape[1], half_width, metric)
+    for rows in spans(n, BLOCK_BYTES // (4 * index.d)):
+        index.storage.add(vectors[rows])
+    links = np.full((n, 2 * half_width), NO_LINK, np.int32)
+    links[:, :degree] = graph.neighbors
+    faiss.copy_array_to_vector(links.ravel(), index.hnsw.neighbors)
+    faiss.copy_array_to_vector(np.ones(n, np.int32), index.hnsw.levels)
+    offsets = np.arange(n + 1, dtype=np.uint64) * links.shape[1]
+    faiss.copy_array_to_vector(offsets, index.hnsw.offsets)
+    index.ntotal, index.hnsw.entry_point, index.hnsw.max_level = n, graph.entry_point, 0
+    index.hnsw.efSearch = EF_SEARCH
+    with path.open("wb") as file:  # through Python, which reports a full disk
+        faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
 
 
 def _read_index(faiss: Any, path: Path) -> Any:

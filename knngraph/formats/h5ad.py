@@ -1,5 +1,6 @@
 """AnnData's .h5ad. It is read as plain HDF5, so that nothing but the chosen array is loaded."""
 
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,9 @@ import h5py
 from knngraph.arrays import Array
 from knngraph.errors import InputError
 from knngraph.formats import keys, sparse
+from knngraph.formats.extras import import_extra
 from knngraph.formats.h5arrays import open_array, text_attribute
+from knngraph.formats.h5output import hdf5_output
 from knngraph.formats.stored import StoredGraph, Vectors
 from knngraph.vocabulary import Metric
 
@@ -75,6 +78,26 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         note = f"Its metric is {params.get('metric')!r}, which knngraph cannot check against data."
         return replace(graph, notes=(note,) if "metric" in params else ())
     return replace(graph, metric=metric, vectors=_vectors_used(catalog, params))
+
+
+def write_copy(
+    path: Path, data: Path, key: str | None, metric: Metric, distances: Any, connectivities: Any
+) -> None:
+    """Copy `data` byte for byte, then add the graph where `scanpy.pp.neighbors` would put it."""
+    write_elem = import_extra("anndata.io", "h5ad").write_elem
+    shutil.copyfile(data, path)
+    with hdf5_output(path, "r+") as file:
+        n_neighbors = int(distances.indptr[1]) + 1  # scanpy counts the cell itself
+        params = {"n_neighbors": n_neighbors, "method": "umap", "metric": metric}
+        group, _, name = choose_vectors(file, key).rpartition("/")
+        if group in ("", "obsm"):
+            params["use_rep"] = name
+        for group in {"obsp", "uns"} - file.keys():
+            write_elem(file, group, {})
+        write_elem(file["obsp"], "distances", distances)
+        write_elem(file["obsp"], "connectivities", connectivities)
+        record = {"distances_key": "distances", "connectivities_key": "connectivities"}
+        write_elem(file["uns"], "neighbors", {**record, "params": params})
 
 
 def _list_matrices(file: h5py.File, *more_groups: str) -> dict[str, Matrix]:

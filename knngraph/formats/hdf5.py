@@ -8,6 +8,7 @@ from knngraph.arrays import Array
 from knngraph.errors import InputError
 from knngraph.formats import h5ad, keys, knngraph
 from knngraph.formats.h5arrays import list_datasets, open_array, text_attribute
+from knngraph.formats.h5output import hdf5_output
 from knngraph.formats.stored import StoredGraph, Vectors
 from knngraph.vocabulary import Metric
 
@@ -49,5 +50,5 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 
 def write_vectors(path: Path, values: Array) -> None:
-    with h5py.File(path, "w") as file:
+    with hdf5_output(path) as file:
         file["train"] = values

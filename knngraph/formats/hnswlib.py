@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from knngraph.arrays import Array
-from knngraph.formats.mapping import DamagedFile, file_size, map_next
+from knngraph.arrays import Array, spans
+from knngraph.formats.index_vectors import index_vectors
+from knngraph.formats.mapping import BLOCK_BYTES, DamagedFile, file_size, map_next
 from knngraph.formats.ragged import counted_rows
 from knngraph.formats.stored import Layer, StoredGraph
 
@@ -28,6 +29,9 @@ HEADER = np.dtype(
 )
 DELETED = 1
 MOST_LEVELS = 64
+NARROWEST = 4
+"""hnswlib draws a new item's level by 1 / ln(width / 2), which must be finite."""
+EF_CONSTRUCTION = 200
 NO_UPPER_LAYERS = (
     "Its header promises upper layers that its entry point lacks, as in cuVS's base-only export. "
     "Stock hnswlib crashes when it searches such a file."
@@ -61,6 +65,34 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         vectors=None if vector_bytes % 4 else records["vector"].view("<f4"),
         notes=(NO_UPPER_LAYERS,) if lacks_layers else (),
     )
+
+
+def write_graph(path: Path, graph: StoredGraph) -> None:
+    """An index of one layer, which is all that a navigable graph needs."""
+    n, degree = graph.neighbors.shape
+    width = max(degree, NARROWEST)
+    vectors = index_vectors(graph)
+    record = _record(width, 4 * vectors.shape[1])
+    header = np.zeros((), HEADER)
+    header["capacity"] = header["count"] = n
+    header["record_size"] = record.itemsize
+    header["vector_offset"] = 4 + 4 * width
+    header["label_offset"] = record.itemsize - 8
+    header["entry_point"] = graph.entry_point
+    header["base_width"] = width
+    header["upper_width"] = header["insertion_width"] = width // 2
+    header["level_multiplier"] = 1 / np.log(width // 2)
+    header["ef_construction"] = max(EF_CONSTRUCTION, width)
+    with path.open("wb") as file:
+        file.write(header.tobytes())
+        for rows in spans(n, BLOCK_BYTES // record.itemsize):
+            records = np.zeros(rows.stop - rows.start, record)
+            records["length"] = degree
+            records["links"][:, :degree] = graph.neighbors[rows]
+            records["vector"] = vectors[rows].view("u1")
+            records["label"] = np.arange(rows.start, rows.stop)
+            file.write(records.tobytes())
+        file.write(bytes(4 * n))  # no node has an upper layer
 
 
 def _record(width: int, vector_bytes: int) -> np.dtype[np.void]:

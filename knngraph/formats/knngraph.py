@@ -10,6 +10,7 @@ import numpy as np
 from knngraph.arrays import to_host
 from knngraph.errors import InputError
 from knngraph.formats.h5arrays import open_array, text_attribute
+from knngraph.formats.h5output import hdf5_output
 from knngraph.formats.mapping import DamagedFile
 from knngraph.formats.stored import StoredGraph
 from knngraph.vocabulary import Kind, Metric
@@ -45,7 +46,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 
 def write_graph(path: Path, graph: StoredGraph) -> None:
-    with h5py.File(path, "w") as file:
+    with hdf5_output(path) as file:
         file["neighbors"] = to_host(graph.neighbors)
         file["distances"] = to_host(graph.distances)
         file.attrs.update(

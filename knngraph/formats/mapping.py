@@ -8,6 +8,9 @@ import numpy as np
 
 from knngraph.arrays import Array
 
+BLOCK_BYTES = 1 << 24
+"""How much of a file the writers assemble at a time."""
+
 
 class DamagedFile(ValueError):
     """A file contradicts its own layout. `table` adds the file's name and the remedy."""

@@ -21,8 +21,10 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 
 def write_vectors(path: Path, values: Array) -> None:
-    with path.open("wb") as file:
-        np.save(file, values)
+    values = np.ascontiguousarray(values)
+    with path.open("wb") as file:  # np.save overlooks a disk that fills during its last block
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(values))
+        file.write(values.data)
 
 
 def map_record(file: IO[bytes]) -> Array:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, get_args
 
+import numpy as np
+
 from knngraph.arrays import Array
 from knngraph.errors import MachineError
 from knngraph.formats import keys, npy, sparse
@@ -77,6 +79,20 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         metric=metric if metric in get_args(Metric) else None,
         entry_point=entry_point if isinstance(entry_point, int) else None,
     )
+
+
+def write_graph(path: Path, graph: StoredGraph) -> None:
+    names = ("neighbors", "distances", "kind", "metric", "entry_point")
+    arrays = {name: value for name in names if (value := getattr(graph, name)) is not None}
+    with path.open("wb") as file:
+        np.savez(file, **arrays)
+
+
+def write_sparse(path: Path, matrix: Any) -> None:
+    from scipy.sparse import save_npz
+
+    with path.open("wb") as file:
+        save_npz(file, matrix, compressed=False)
 
 
 def _list_members(path: Path) -> dict[str, Member]:

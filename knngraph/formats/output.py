@@ -14,7 +14,13 @@ DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def check_output(path: Path, *inputs: Path | None) -> None:
     """Raise InputError unless `path` can be written without harm to `inputs`."""
-    if os.path.exists(path):
+    try:
+        exists = path.exists()
+    except OSError as error:
+        raise InputError(
+            f"cannot write {path}: {error.strerror}. Choose another output."
+        ) from error
+    if exists:
         if any(each and os.path.exists(each) and path.samefile(each) for each in inputs):
             raise InputError(f"the output {path} is also an input. Choose another output.")
         if not path.is_file():

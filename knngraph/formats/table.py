@@ -34,7 +34,7 @@ FORMATS = {
     "h5ad": Format("h5ad", (".h5ad",), rb"\x89HDF"),
     "ivecs": Format("vecs", (".fvecs", ".bvecs", ".ivecs")),
     "ibin": Format("bigann", (".fbin", ".f16bin", ".hbin", ".u8bin", ".i8bin", ".ibin", ".u64bin")),
-    "hnswlib": Format("hnswlib", (".hnswlib", ".hnsw"), rb"\x00{8}"),
+    "hnswlib": Format("hnswlib", (".hnswlib", ".hnsw")),
     "faiss": Format("faiss", (".faiss",), rb"I[HNRwx][A-Za-z0-9]{2}"),
     "cagra": Format("cagra", (".cagra",), rb"(?s).{4}\x93NUMPY"),
     "diskann": Format("diskann"),
@@ -95,8 +95,8 @@ def _identify(path: Path) -> str | None:
     ]
     if by_content and by_suffix not in by_content:
         return by_content[0]
-    opens_with_its_size = int.from_bytes(head[:8], "little") == path.stat().st_size
-    return by_suffix or ("diskann" if opens_with_its_size else None)
+    by_first_word = {0: "hnswlib", path.stat().st_size: "diskann"}  # neither has a signature
+    return by_suffix or by_first_word.get(int.from_bytes(head[:8], "little"))
 
 
 def _check_shapes(graph: StoredGraph) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from knngraph.arrays import Array, spans
-from knngraph.formats.mapping import DamagedFile, file_size, map_next
+from knngraph.formats.mapping import BLOCK_BYTES, DamagedFile, file_size, map_next
 from knngraph.formats.ragged import counted_rows, padded_rows
 from knngraph.formats.stored import StoredGraph, Vectors
 
@@ -37,3 +37,10 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
     words: Array = np.memmap(path, ID_TYPE, "r")  # the rows of a graph may differ in length
     starts, lengths = counted_rows(words)
     return StoredGraph("ivecs", padded_rows(words, starts, lengths), lengths=lengths)
+
+
+def write_graph(path: Path, graph: StoredGraph) -> None:
+    n, degree = graph.neighbors.shape
+    with path.open("wb") as file:
+        for rows in spans(n, BLOCK_BYTES // (4 * degree)):
+            file.write(np.insert(graph.neighbors[rows].astype(ID_TYPE), 0, degree, 1).tobytes())

@@ -1,0 +1,28 @@
+"""A graph's vectors as hnswlib and faiss store them."""
+
+from typing import Any
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.errors import InputError
+from knngraph.formats.lazy import LazyArray
+from knngraph.formats.stored import StoredGraph
+
+
+def index_vectors(graph: StoredGraph) -> LazyArray:
+    """float32, and of unit length under cosine, which both libraries compute as a dot product."""
+    vectors: Array = graph.vectors
+
+    def read(rows: Any) -> Array:
+        block = np.asarray(vectors[rows], np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            if graph.metric == "cosine":
+                lengths = np.linalg.norm(block, axis=1, keepdims=True)
+                block = block / np.where(lengths > 0, lengths, 1)
+            block = np.ascontiguousarray(block, "<f4")
+        if not np.isfinite(block).all():
+            raise InputError("the data has values that are not finite as float32. Rescale it.")
+        return block
+
+    return LazyArray(vectors.shape, "<f4", read)
