@@ -41,7 +41,7 @@ class Graph:
             format_module("knngraph").write_graph(draft, as_stored(self))
 
     def to_csr(self) -> Any:
-        """A SciPy matrix for scikit-learn's `metric="precomputed"`: each row, then its neighbours."""
+        """A SciPy matrix for scikit-learn's `metric="precomputed"`. Each row lists itself first."""
         return converters.sparse_rows(*self._with_self("to_csr()"))
 
     def to_umap(self) -> tuple[Array, Array]:

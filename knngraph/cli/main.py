@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 import click
 
 from knngraph.cli.build_command import build_command
+from knngraph.cli.export_command import export_command
 from knngraph.cli.gen_blobs_command import gen_blobs_command
 from knngraph.errors import AuditError, InputError, MachineError
 from knngraph.version import VERSION
@@ -46,6 +47,7 @@ def _fail(status: int, message: str) -> NoReturn:
     commands=[
         gen_blobs_command,
         build_command,
+        export_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

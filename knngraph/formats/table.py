@@ -50,7 +50,7 @@ def format_module(format: str) -> ModuleType:
 def read_vectors(path: str | os.PathLike[str], key: str | None = None) -> Vectors:
     path = Path(path)
     with _reading(path):
-        format = _identify(path)
+        format = identify(path)
         if format is None or not hasattr(format_module(format), "read_vectors"):
             raise InputError(
                 "it is in no known format for vectors. Give .npy, .npz, HDF5, .h5ad, .fvecs, "
@@ -66,7 +66,7 @@ def read_graph(
 ) -> StoredGraph:
     path = Path(path)
     with _reading(path):
-        format = format or _identify(path)
+        format = format or identify(path)
         if format not in FORMATS:
             raise InputError(
                 f"its format is unknown. Pass --from with one of: {', '.join(FORMATS)}."
@@ -85,7 +85,7 @@ def check_graph_name(path: Path) -> None:
         )
 
 
-def _identify(path: Path) -> str | None:
+def identify(path: Path) -> str | None:
     """The file's first bytes decide, and its suffix where they do not."""
     with path.open("rb") as file:
         head = file.read(16)

@@ -1,0 +1,62 @@
+"""`knngraph export`."""
+
+from pathlib import Path
+
+import click
+
+from knngraph.cli.options import FILE, output_option, source_options
+from knngraph.errors import InputError
+from knngraph.formats.output import atomic_output, check_output
+from knngraph.formats.table import read_graph, read_vectors
+from knngraph.vocabulary import Kind, Metric
+
+TARGETS = ("npz", "ivecs", "ibin", "csr", "h5ad", "hnswlib", "faiss")
+TARGET_BY_SUFFIX = {f".{target}": target for target in TARGETS} | {".hnsw": "hnswlib"}
+
+
+@click.command("export")
+@click.argument("graph_path", metavar="GRAPH", type=FILE)
+@output_option("OUT", "The file to write.")
+@click.option("--to", type=click.Choice(TARGETS), help="[default: by the suffix of OUT]")
+@click.option(
+    "-k", type=click.IntRange(min=1), metavar="N", help="Keep a kNN graph's N nearest in each row."
+)
+@source_options
+def export_command(
+    graph_path: Path,
+    output: Path,
+    to: str | None,
+    k: int | None,
+    data: Path | None,
+    key: str | None,
+    graph_key: str | None,
+    format: str | None,
+    metric: Metric | None,
+    kind: Kind | None,
+) -> None:
+    """Check GRAPH, and write it in another tool's format.
+
+    \b
+    npz, ivecs, ibin  plain arrays
+    csr               a kNN graph as a SciPy sparse .npz, for scikit-learn
+    h5ad              a copy of --data with a kNN graph added, for scanpy
+    hnswlib, faiss    an index made of a search graph and --data
+    """
+    target = to or TARGET_BY_SUFFIX.get(output.suffix.lower())
+    if target is None:
+        raise InputError(
+            f"cannot tell the format of {output}. Pass --to with one of: {', '.join(TARGETS)}."
+        )
+    check_output(output, graph_path, data)
+    graph = read_graph(graph_path, format=format, key=graph_key)
+    vectors = read_vectors(data, key) if data else None
+
+    from knngraph.cli.terminal import terminal_progress
+    from knngraph.export import Request, export_graph
+
+    request = Request(target, k, metric, kind, data, key)
+    with terminal_progress() as progress, atomic_output(output) as draft:
+        written = export_graph(draft, graph, vectors, request, progress)
+    rows, degree = written.neighbors.shape
+    shown = click.format_filename(output)
+    click.echo(f"Wrote {shown}: {rows:,} rows of {degree} neighbours, as {target}")
