@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from knngraph import converters
 from knngraph.checks.subject import Subject
@@ -51,9 +52,9 @@ def export_graph(
     edges = graph.neighbors, graph.distances
     if target == "csr":
         npz.write_sparse(path, converters.sparse_rows(*converters.with_self(*edges)))
-    elif request.data and graph.metric:
+    else:
         matrices = converters.sparse_rows(*edges), converters.connectivities(*edges)
-        h5ad.write_copy(path, request.data, request.key, graph.metric, *matrices)
+        h5ad.write_copy(path, cast(Path, request.data), request.key, str(graph.metric), *matrices)
     return graph
 
 

@@ -71,9 +71,9 @@ def _plain_rows(exam: Examination, span: slice) -> tuple[Array, Array | None]:
         if space.metric != "inner-product":
             scores = np.sqrt(scores) if space.metric == "euclidean" else scores / 2
         values = scores.astype(np.float32)
-    needs_sorting = values is not None and (space or not subject.graph.ordered)
+    keys = [ids, values] if values is not None and (space or not subject.graph.ordered) else []
     # A row's own id sorts last and is cut. A row that lacks it loses its farthest instead.
-    order = np.lexsort([*([ids, values] if needs_sorting else []), ids == rows[:, None]])
+    order = np.lexsort([*keys, ids == rows[:, None]])
     order = order[:, : ids.shape[1] - exam.conventions.includes_self]
     kept = None if values is None else np.take_along_axis(values, order, 1)
     return np.take_along_axis(ids, order, 1), kept

@@ -81,7 +81,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 
 def write_copy(
-    path: Path, data: Path, key: str | None, metric: Metric, distances: Any, connectivities: Any
+    path: Path, data: Path, key: str | None, metric: str, distances: Any, connectivities: Any
 ) -> None:
     """Copy `data` byte for byte, then add the graph where `scanpy.pp.neighbors` would put it."""
     write_elem = import_extra("anndata.io", "h5ad").write_elem

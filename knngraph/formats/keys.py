@@ -15,11 +15,14 @@ Catalog = Mapping[str, Any]
 
 
 def choose_vectors(catalog: Catalog, key: str | None, usual: str = "train") -> str:
-    return _choose(catalog, key, (usual,), "biuf", "matrix of numbers", "--key")
+    key = usual if key is None and usual in catalog else key
+    return _choose(catalog, key, "biuf", "matrix of numbers", "--key")
 
 
 def choose_ids(catalog: Catalog, key: str | None) -> str:
-    return _choose(catalog, key, ID_NAMES, "iu", "matrix of integer ids", "--graph-key")
+    if key is None:
+        key = next((name for name in ID_NAMES if name in _matrices(catalog, "iu")), None)
+    return _choose(catalog, key, "iu", "matrix of integer ids", "--graph-key")
 
 
 def distances_beside(catalog: Catalog, ids: str) -> str | None:
@@ -47,9 +50,7 @@ def refuse_query_results(catalog: Catalog, ids: str) -> None:
             )
 
 
-def _choose(
-    catalog: Catalog, key: str | None, usual: tuple[str, ...], kinds: str, wanted: str, flag: str
-) -> str:
+def _choose(catalog: Catalog, key: str | None, kinds: str, wanted: str, flag: str) -> str:
     candidates = _matrices(catalog, kinds)
     listing = ", ".join("{} ({} x {})".format(name, *catalog[name].shape) for name in candidates)
     remedy = (
@@ -59,9 +60,6 @@ def _choose(
         if key.lstrip("/") not in catalog:
             raise InputError(f"it has no array named {key!r}. {remedy}")
         return key.lstrip("/")
-    for name in usual:
-        if name in candidates:
-            return name
     if len(candidates) != 1:
         raise InputError(f"it holds {'more than one' if candidates else 'no'} {wanted}. {remedy}")
     return candidates[0]
