@@ -1,0 +1,44 @@
+"""Build and audit k-nearest-neighbour graphs."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError, RecallWarning
+
+if TYPE_CHECKING:
+    from knngraph.api import build
+    from knngraph.graph import Graph, load
+    from knngraph.sampler import WeightedSampler
+    from knngraph.transformer import KNeighborsTransformer
+
+__all__ = [
+    "AuditError",
+    "Graph",
+    "InputError",
+    "KNeighborsTransformer",
+    "KnnGraphError",
+    "MachineError",
+    "RecallWarning",
+    "WeightedSampler",
+    "build",
+    "load",
+]
+
+# Imported on first use, so that `knngraph --help` waits for none of them.
+_HOMES = {
+    "Graph": "graph",
+    "KNeighborsTransformer": "transformer",
+    "WeightedSampler": "sampler",
+    "build": "api",
+    "load": "graph",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'knngraph' has no attribute {name!r}")
+    return getattr(import_module(f"knngraph.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

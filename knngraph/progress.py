@@ -1,5 +1,7 @@
 """How a long job tells its caller what it is doing. Only the command line prints."""
 
+import logging
+
 
 class Progress:
     """Ignores every event. The command line overrides these methods to draw bars."""
@@ -12,3 +14,10 @@ class Progress:
 
     def notice(self, message: str) -> None:
         """Something the user should know that is not a failure."""
+
+
+class LoggedProgress(Progress):
+    """What the library's functions use."""
+
+    def notice(self, message: str) -> None:
+        logging.getLogger("knngraph").info(message)

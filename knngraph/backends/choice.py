@@ -1,7 +1,10 @@
 """Picks the backend, importing neither CuPy nor numba until it is needed."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from knngraph.backends.protocol import Backend
-from knngraph.errors import InputError
+from knngraph.errors import InputError, MachineError
 from knngraph.progress import Progress
 from knngraph.vocabulary import Device
 
@@ -40,3 +43,20 @@ def gpu_obstacle() -> str | None:
     except RuntimeError:
         return "the NVRTC compiler is not installed (it comes with the cu12 or cu13 extra)"
     return None
+
+
+@contextmanager
+def machine_failures() -> Iterator[None]:
+    """Raise a `MachineError` for exhausted memory and for the failures of CUDA."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        on_gpu = type(error).__module__.startswith("cupy")
+        if isinstance(error, MemoryError):
+            where, remedy = ("GPU", ", or use --device cpu") if on_gpu else ("machine", "")
+            raise MachineError(
+                f"the {where} ran out of memory ({error}). Free some, lower the degree{remedy}."
+            ) from error
+        if on_gpu:
+            raise MachineError(f"the GPU failed ({error}). --device cpu avoids it.") from error
+        raise

@@ -1,0 +1,1 @@
+"""The steps of a build, each written once over NumPy or CuPy arrays."""

@@ -1,0 +1,1 @@
+"""The hot operations as CUDA kernels, compiled at run time by CuPy."""

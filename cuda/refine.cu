@@ -1,0 +1,77 @@
+// Exact distances to each query's candidates, and the k nearest of them. One warp a query; eight
+// lanes share a candidate. Ids are of type ID, and are tested at that width before any gather.
+#include "common.cuh"
+#include "select.cuh"
+
+enum { EUCLIDEAN, COSINE, INNER_PRODUCT };
+
+template <class Sum>
+__device__ __forceinline__ Sum compare_rows(const real* own, const real* other, int d) {
+  Sum sums[4] = {};
+#pragma unroll 4
+  for (int column = threadIdx.x % 8 * 4; column < d; column += 32) {
+    real a[4], b[4];
+    load_values(a, own, column, d);
+    load_values(b, other, column, d);
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+      const Sum gap = a[i] - b[i];
+      sums[i] += METRIC == INNER_PRODUCT ? (Sum)a[i] * b[i] : gap * gap;
+    }
+  }
+  return lane_sum<1, 8>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+template <class Sum>
+__device__ __forceinline__ Sum distance_from(Sum sum) {
+  return METRIC == EUCLIDEAN ? sqrt(sum) : METRIC == COSINE ? sum / 2 : -sum;
+}
+
+KERNEL refine(const real* queries, const int* query_rows, i64 query_count, const real* base, i64 n, i64 d,
+              const ID* candidates, i64 columns, i64 k, bool skip_own, int* ids, float* distances, int* late) {
+  extern __shared__ u64 all_keys[];
+  const i64 query = warp_index();
+  if (query >= query_count) return;
+  const int lane = lane_id(), own_row = query_rows[query], count = columns;
+  const real* own = queries + own_row * d;
+  u64* keys = all_keys + (threadIdx.x >> 5) * count;
+
+  for (int column = lane; column < count; column += 32) {
+    const ID id = candidates[query * columns + column];
+    const bool usable = id >= 0 && id < n && !(skip_own && id == own_row);
+    keys[column] = usable ? (u64)id << 1 | (4 * column >= 3 * count) : NO_KEY;
+  }
+  __syncwarp();
+  for (int first = 0; first < count; first += 4) {
+    const int column = first + lane / 8;
+    const u64 tag = column < count ? keys[column] : NO_KEY;
+    const real* other = tag == NO_KEY ? own : base + (tag >> 1) * d;
+    const real sum = compare_rows<real>(own, other, d);
+    float distance = distance_from(sum);
+    const bool faint = tag != NO_KEY && abs(sum) < (real)0x1p-80;
+    if (__any_sync(WARP, faint)) {
+      const double precise = distance_from(compare_rows<double>(own, other, d));
+      if (faint) distance = precise == 0 ? 0 : copysign(max(abs(precise), 0x1p-126), precise);
+    }
+    __syncwarp();
+    if (tag != NO_KEY && lane % 8 == 0) keys[column] = make_key(distance, tag);
+  }
+  sort_keys(keys, count);
+
+  int written = 0, late_count = 0;
+  for (int first = 0; first < count && written < k; first += 32) {
+    const int at = first + lane;
+    const u64 key = at < count ? keys[at] : NO_KEY;
+    const bool fresh = key != NO_KEY && (at == 0 || keys[at - 1] >> 1 != key >> 1);
+    const u32 writing = __ballot_sync(WARP, fresh);
+    const int slot = written + __popc(writing & lanes_below());
+    if (fresh && slot < k) {
+      ids[query * k + slot] = (u32)key >> 1, distances[query * k + slot] = key_score(key);
+      late_count += key & 1;
+    }
+    written += __popc(writing);
+  }
+  for (int slot = written + lane; slot < k; slot += 32) ids[query * k + slot] = -1, distances[query * k + slot] = INF;
+  late_count = __reduce_add_sync(WARP, late_count);
+  if (lane == 0) late[query] = late_count;
+}

@@ -1,0 +1,65 @@
+// Scores TILE queries against one list by direct differences, at the vectors' own precision.
+// A thread holds 8 queries by 4 rows. With `dense` every score is stored; otherwise those that beat
+// the query's bound are appended.
+#include "common.cuh"
+#include "wave.cuh"
+
+constexpr int ROWS = 64, DEPTH = 16;
+
+// Stores four columns of a vector transposed, so that the product loop reads along the rows.
+template <int N>
+__device__ __forceinline__ void put(real (&tile)[DEPTH][N], int row, const real (&values)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; i++) tile[threadIdx.x % 4 * 4 + i][row] = values[i];
+}
+
+KERNEL __launch_bounds__(256, 2)
+scan_direct(const Wave wave, const real* base, const int* members, bool dense) {
+  __shared__ __align__(16) real left[DEPTH][TILE + 4], right[DEPTH][ROWS + 4];
+  const int d = wave.d, loaded_row = threadIdx.x / 4, loaded_column = threadIdx.x % 4 * 4;
+  const int first_query = threadIdx.x / 16 * 8, first_row = threadIdx.x % 16 * 4;
+
+  for_each_item(wave, [&](i64 item) {
+    const int list = wave.list_of(item), span = wave.span(list);
+    const i64 first_position = wave.starts[list] + wave.skip;
+    const real* upper = wave.vector(wave.visitor(item, loaded_row));
+    const real* lower = wave.vector(wave.visitor(item, loaded_row + 64));
+    for (int first = 0; first < span; first += ROWS) {
+      const real* member = base + (i64)members[first_position + min(first + loaded_row, span - 1)] * d;
+      real sums[8][4] = {};
+      for (int column = 0; column < d; column += DEPTH) {
+        real loaded[3][4];
+        load_values(loaded[0], upper, column + loaded_column, d);
+        load_values(loaded[1], lower, column + loaded_column, d);
+        load_values(loaded[2], member, column + loaded_column, d);
+        __syncthreads();
+        put(left, loaded_row, loaded[0]);
+        put(left, loaded_row + 64, loaded[1]);
+        put(right, loaded_row, loaded[2]);
+        __syncthreads();
+#pragma unroll 4
+        for (int k = 0; k < DEPTH; k++)
+#pragma unroll
+          for (int i = 0; i < 32; i++) {
+            const real a = left[k][first_query + i / 4], b = right[k][first_row + i % 4];
+            sums[i / 4][i % 4] += INNER ? a * b : (a - b) * (a - b);
+          }
+      }
+#pragma unroll
+      for (int i = 0; i < 8; i++) {
+        const int query = wave.visitor(item, first_query + i);
+        if (query < 0) continue;
+        const u64 bound = wave.bounds[query];
+        if (dense && first + first_row == 0) wave.counts[query] = span;
+#pragma unroll
+        for (int j = 0; j < 4; j++) {
+          const int column = first + first_row + j;
+          const u64 key = make_key(INNER ? -sums[i][j] : sqrt(sums[i][j]), first_position + column);
+          if (column >= span || key >= bound) continue;
+          const int slot = dense ? column : atomicAdd(wave.counts + query, 1);
+          if (slot < wave.capacity) wave.buffers[query * wave.capacity + slot] = key;
+        }
+      }
+    }
+  });
+}

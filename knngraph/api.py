@@ -1,0 +1,38 @@
+"""`knngraph.build`."""
+
+from knngraph.graph import Graph
+from knngraph.pipeline import build_graph
+from knngraph.progress import LoggedProgress
+from knngraph.settings import Settings
+from knngraph.vocabulary import Algo, Device, Kind, Metric
+
+
+def build(
+    x: object,
+    degree: int | None = None,
+    *,
+    kind: Kind = "search",
+    intermediate_degree: int | None = None,
+    metric: Metric = "euclidean",
+    recall: float = 0.95,
+    algo: Algo = "auto",
+    device: Device = "auto",
+    seed: int = 0,
+    n_lists: int | None = None,
+    n_probes: int | None = None,
+    pq_dim: int | None = None,
+    refine_ratio: float | None = None,
+) -> Graph:
+    """Build an audited graph over the rows of the matrix `x`, with `degree` edges a row (64).
+
+    A "search" graph's edges are chosen for navigation; `kind="knn"` gives each row's nearest rows.
+    `recall` is the share of true neighbours that the kNN stage must find. The last four arguments
+    override what the build would choose; if they put `recall` out of reach, it warns with
+    `RecallWarning`. A GPU array gives a graph of CuPy arrays, and anything else NumPy arrays.
+    Notices go to the "knngraph" logger, at level INFO.
+    """
+    settings = Settings(
+        degree, kind, intermediate_degree, metric, recall, algo, device, seed,
+        n_lists, n_probes, pq_dim, refine_ratio,
+    )  # fmt: skip
+    return build_graph(x, settings, LoggedProgress())

@@ -1,0 +1,118 @@
+"""The GPU's side of `Backend`: allocates the results and launches the kernels."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.gpu import panels
+from knngraph.backends.gpu.kernels import hardware, id_macros, kernel, running_total, vector_macros
+from knngraph.backends.gpu.scan import scan
+from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
+from knngraph.vocabulary import Metric
+
+MOST_SCRATCH = 2200 << 20
+dense = cupy.ascontiguousarray
+
+
+class GpuBackend:
+    name = "gpu"
+    xp: Any = cupy
+
+    def __init__(self) -> None:
+        self._scratch_bytes = min(MOST_SCRATCH, self.free_memory() // 8)
+
+    def describe(self) -> str:
+        return hardware().name
+
+    def free_memory(self) -> int:
+        pool = cupy.get_default_memory_pool()
+        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+    def synchronize(self) -> None:
+        cupy.cuda.get_current_stream().synchronize()
+
+    def survey(self, x: Array) -> tuple[Array, Array]:
+        peaks, hashes = cupy.empty(len(x), np.float64), cupy.empty(len(x), np.uint64)
+        kernel("survey.cu", "survey", **vector_macros(x)).per_warp(
+            len(x), x, *x.shape, peaks, hashes
+        )
+        return peaks, hashes
+
+    def normalize(self, x: Array, peaks: Array, out: Array) -> None:
+        kernel("survey.cu", "normalize", **vector_macros(x)).per_warp(
+            len(x), x, *x.shape, peaks, out, out.shape[1], out.dtype == np.float64
+        )
+
+    def means(self, x: Array, lists: Lists) -> Array:
+        means = cupy.empty_like(lists.centres)
+        kernel("lists.cu", "list_means", **vector_macros(x, lists.centres)).per_thread(
+            means.size, x, lists.rows, lists.centres, lists.starts, *means.shape, means
+        )
+        return means
+
+    def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
+        return panels.encode(x, lists, dense(codebook))
+
+    def decode(self, codes: Codes, lists: Lists) -> Panel:
+        return panels.decode(codes, lists)
+
+    def pack(self, x: Array, lists: Lists) -> Panel:
+        return panels.pack(x, lists)
+
+    def view(self, x: Array, lists: Lists) -> Panel:
+        return panels.DirectPanel(lists, x)
+
+    def scan(
+        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool
+    ) -> Found:
+        assert isinstance(panel, panels.TiledPanel | panels.DirectPanel)
+        return scan(queries, dense(rows), panel, dense(probes), keep, inner, self._scratch_bytes)
+
+    def refine(
+        self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
+        metric: Metric, skip_own: bool,
+    ) -> Refined:  # fmt: skip
+        count, columns = candidates.shape
+        refined = Refined(
+            cupy.empty((count, k), np.int32),
+            cupy.empty((count, k), np.float32),
+            cupy.empty(count, np.int32),
+        )
+        macros = vector_macros(queries, base) | id_macros(candidates)
+        kernel("refine.cu", "refine", **macros, METRIC=metric.upper().replace("-", "_")).per_warp(
+            count, queries, dense(rows), count, base, *base.shape, dense(candidates), columns, k,
+            skip_own, *refined, shared=8 * columns,
+        )  # fmt: skip
+        return refined
+
+    def prune(self, graph: Array, degree: int, order: Array) -> Array:
+        n, columns = graph.shape
+        pruned = cupy.empty((n, degree), np.int32)
+        table_bits = (8 * columns - 1).bit_length()  # sparse, so that most look-ups take one step
+        kernel("prune.cu", "prune", **id_macros(graph)).launch(
+            n, 128, dense(graph), n, columns, dense(order), table_bits, degree, pruned,
+            shared=(8 << table_bits) + 12 * columns,
+        )  # fmt: skip
+        return pruned
+
+    def reverse(self, graph: Array) -> Array:
+        graph, (n, width) = dense(graph), graph.shape
+        counts = cupy.zeros((2, n), np.int32)
+        file_edges = kernel("reverse.cu", "file_edges")
+        file_edges.per_warp(n, graph, n, width, counts[0], None, None)
+        starts, edges = running_total(counts[0]), cupy.empty(graph.size, np.uint64)
+        file_edges.per_warp(n, graph, n, width, counts[1], starts, edges)
+        incoming = cupy.empty_like(graph)
+        kernel("reverse.cu", "choose_edges").per_warp(n, edges, starts, n, width, incoming)
+        return incoming
+
+    def first_distinct(self, table: Array, rows: Array, n: int, degree: int) -> Array:
+        chosen = cupy.empty((len(table), degree), np.int32)
+        kernel("distinct.cu", "first_distinct").per_warp(
+            len(table), dense(table), dense(rows), *table.shape, n, degree, chosen,
+            shared=4 * degree,
+        )  # fmt: skip
+        return chosen

@@ -1,0 +1,95 @@
+"""Lists in the form that the scan kernels read, and the product quantizer that feeds them."""
+
+import functools
+from dataclasses import dataclass
+
+import cupy
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.gpu.kernels import kernel, running_total, vector_macros
+from knngraph.backends.gpu.tiling import TILE, padded_width
+from knngraph.backends.protocol import Codes, Lists
+
+
+@dataclass(frozen=True)
+class TiledPanel:
+    """fp16 residuals in the layout of `cuda/tile.cuh`."""
+
+    lists: Lists
+    radii: Array
+    tile_starts: Array
+    values: Array
+    biases: Array
+    lower_bounds: bool
+
+
+@dataclass(frozen=True)
+class DirectPanel:
+    lists: Lists
+    base: Array
+
+
+def pack(x: Array, lists: Lists) -> TiledPanel:
+    _, lengths = _residual_lengths(x, lists)
+    return _write_tiles("pack", lists, lengths, (x,), (x, lists.rows, lists.centres))
+
+
+def decode(codes: Codes, lists: Lists) -> TiledPanel:
+    subspaces, _, width = codes.codebook.shape
+    places = cupy.asarray(_column_places(lists.centres.shape[1], subspaces))
+    inputs = (codes.codes, codes.lengths, codes.codebook, places, subspaces, width)
+    return _write_tiles("decode", lists, codes.lengths, (), inputs)
+
+
+def encode(x: Array, lists: Lists, codebook: Array) -> Codes:
+    labels, lengths = _residual_lengths(x, lists)
+    positions, (subspaces, _, width) = len(lists.rows), codebook.shape
+    codes = cupy.empty((positions, subspaces), np.uint8)
+    rows_per_block, subspaces_per_block = 512, 4
+    blocks = -(-positions // rows_per_block) * -(-subspaces // subspaces_per_block)
+    kernel("encode.cu", "encode", **vector_macros(x), WIDTH=width).launch(
+        blocks, 128, x, lists.rows, lists.centres, labels, lengths, positions, x.shape[1],
+        codebook, subspaces, codes,
+    )  # fmt: skip
+    return Codes(codebook, codes, lengths)
+
+
+def _residual_lengths(x: Array, lists: Lists) -> tuple[Array, Array]:
+    positions = len(lists.rows)
+    labels, lengths = cupy.empty(positions, np.int32), cupy.empty(positions, x.dtype)
+    kernel("lists.cu", "residual_lengths", **vector_macros(x, lists.centres)).per_thread(
+        8 * positions, x, lists.rows, lists.centres, lists.starts, len(lists), positions,
+        x.shape[1], labels, lengths,
+    )  # fmt: skip
+    return labels, lengths
+
+
+@functools.cache
+def _column_places(d: int, subspaces: int) -> Array:
+    edges = np.arange(subspaces + 1) * d // subspaces
+    owners = np.repeat(np.arange(subspaces), np.diff(edges))
+    return np.stack([owners, np.arange(d) - edges[owners]], axis=1).astype(np.int32)
+
+
+def _write_tiles(
+    name: str, lists: Lists, lengths: Array, matrices: tuple[Array, ...], inputs: tuple[object, ...]
+) -> TiledPanel:
+    macros = vector_macros(lists.centres, *matrices)
+    d = lists.centres.shape[1]
+    radii = cupy.empty(len(lists), lengths.dtype)
+    kernel("panel.cu", "list_radii", **macros).per_warp(
+        len(lists), lengths, lists.starts, len(lists), radii
+    )
+    if len(lists) == 1:  # k-means packs its centres every round, and needs only the first start
+        tile_starts = (lists.starts + (TILE - 1)) // TILE
+    else:
+        tile_starts = running_total((lists.starts[1:] - lists.starts[:-1] + (TILE - 1)) // TILE)
+    most_rows = (len(lists.rows) // TILE + len(lists)) * TILE
+    values = cupy.empty((most_rows, padded_width(d)), np.float16)
+    biases = cupy.empty(most_rows, np.float32)
+    kernel("panel.cu", name, **macros).per_thread(
+        4 * most_rows, lists.starts, tile_starts, len(lists), d, padded_width(d), radii, values,
+        biases, *inputs,
+    )  # fmt: skip
+    return TiledPanel(lists, radii, tile_starts, values, biases, lower_bounds=name == "pack")

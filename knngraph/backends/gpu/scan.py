@@ -1,0 +1,180 @@
+"""Top-k without a heap: scan in waves, append what beats a query's bound, tighten in between.
+
+The nearest list fills each query's buffer and sets its first bound. Every later wave covers a few
+times the rows seen so far, so it adds few candidates. A query whose buffer overflows all the same
+is scanned again from its tighter bound: nothing is ever dropped.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from knngraph.arrays import Array, spans
+from knngraph.backends.gpu.kernels import hardware, kernel, running_total, vector_macros
+from knngraph.backends.gpu.panels import DirectPanel, TiledPanel
+from knngraph.backends.gpu.tiling import TILE, choose_tiling
+from knngraph.backends.protocol import Found
+
+GROWTH = 3
+SMALLEST_CAPACITY = 512
+
+
+class Wave(NamedTuple):
+    """The struct of `cuda/wave.cuh`: addresses, then sizes, 8 bytes each."""
+
+    queries: int
+    query_rows: int
+    starts: int
+    item_starts: int
+    item_lists: int
+    visitors: int
+    buffers: int
+    counts: int
+    bounds: int
+    ticket: int
+    query_count: int
+    lists: int
+    d: int
+    capacity: int
+    skip: int
+    stop: int
+
+
+_WAVE_STRUCT = np.dtype([(name, np.int64) for name in Wave._fields])
+
+
+def scan(
+    queries: Array,
+    rows: Array,
+    panel: TiledPanel | DirectPanel,
+    probes: Array,
+    keep: int,
+    inner: bool,
+    scratch_bytes: int,
+) -> Found:
+    columns = probes.shape[1]
+    nearest_only = keep == columns == 1 and isinstance(panel, TiledPanel)
+    useful = min(max(SMALLEST_CAPACITY, 4 * keep), max(keep, columns * panel.lists.longest))
+    capacity = 1 if nearest_only else -(-useful // TILE) * TILE
+    ids = cupy.empty((len(rows), keep), np.int32)
+    scores = cupy.empty((len(rows), keep), np.float32)
+    for batch in spans(len(rows), scratch_bytes // (8 * capacity + 4 * columns)):
+        found = Found(ids[batch], scores[batch])
+        _scan_batch(queries, rows[batch], panel, probes[batch], inner, capacity, found)
+    return Found(ids, scores)
+
+
+def _scan_batch(
+    queries: Array,
+    rows: Array,
+    panel: TiledPanel | DirectPanel,
+    probes: Array,
+    inner: bool,
+    capacity: int,
+    found: Found,
+    known_bounds: Array | None = None,
+) -> None:
+    lists, (count, keep) = panel.lists, found.ids.shape
+    steps = list(_steps(probes.shape[1], lists.longest, capacity))
+    buffers = cupy.empty((count, capacity), np.uint64)
+    bounds = _all_ones(count, np.uint64) if known_bounds is None else known_bounds
+    counts, tickets = cupy.zeros(count, np.int32), cupy.zeros(len(steps), np.uint32)
+    overflowed = cupy.zeros(count, np.bool_)
+    items = _invert(probes, len(lists), steps[-1][0] + 1) if len(lists) > 1 else None
+
+    for step, (wave, skip, stop) in enumerate(steps):
+        item_addresses = (0, 0, 0)
+        if items:
+            item_addresses = (items[0].data.ptr + 8 * wave * len(lists), *_addresses(*items[1:]))
+        work = Wave(
+            *_addresses(queries, rows, lists.starts), *item_addresses,
+            *_addresses(buffers, counts, bounds), tickets.data.ptr + 4 * step,
+            count, len(lists), queries.shape[1], capacity, skip, stop,
+        )  # fmt: skip
+        _launch(work, queries, panel, inner, dense=step == 0 and known_bounds is None)
+        if capacity > keep:
+            kernel("select.cu", "tighten").per_warp(
+                count, buffers, counts, bounds, overflowed, count, capacity, keep
+            )
+    kernel("select.cu", "unpack").per_warp(
+        count, buffers, counts, count, capacity, keep, lists.rows, found.ids, found.scores
+    )
+    del buffers, items
+
+    if len(steps) > 1 and len(again := cupy.flatnonzero(overflowed)):
+        redone = Found(*(cupy.empty((len(again), keep), part.dtype) for part in found))
+        # Rows met in order from far to near could overflow time after time, so give them more room.
+        room = 2 * capacity if 2 * len(again) <= count else capacity
+        _scan_batch(queries, rows[again], panel, probes[again], inner, room, redone, bounds[again])
+        found.ids[again], found.scores[again] = redone
+
+
+def _steps(columns: int, longest: int, capacity: int) -> Iterator[tuple[int, int, int]]:
+    """Each launch's wave of probes, and the part of their lists that it covers."""
+    skip, stop = 0, longest if capacity == 1 else capacity
+    yield 0, skip, stop
+    while stop < longest:
+        skip, stop = stop, 8 * stop
+        yield 0, skip, stop
+    wave = 0
+    while GROWTH**wave < columns:
+        wave += 1
+        yield wave, 0, longest
+
+
+def _invert(probes: Array, lists: int, waves: int) -> tuple[Array, Array, Array]:
+    """Where each bucket's work items start, each item's list, and its queries."""
+    count, columns = probes.shape
+    invert = kernel("invert.cu", "invert")
+    grid = (-(-count // 32), -(-columns // 64))
+    table = (probes, count, columns, lists, GROWTH)
+    sizes = cupy.zeros((2, waves * lists), np.int32)
+    invert.launch(grid, 256, *table, sizes[0], None, None, None)
+    item_starts = running_total((sizes[0] + (TILE - 1)) // TILE)
+    most_items = probes.size // TILE + min(waves * lists, probes.size)
+    item_lists = cupy.empty(most_items, np.int32)
+    visitors = _all_ones(most_items * TILE, np.int32)
+    invert.launch(grid, 256, *table, sizes[1], item_starts, item_lists, visitors)
+    return item_starts, item_lists, visitors
+
+
+def _launch(
+    wave: Wave, queries: Array, panel: TiledPanel | DirectPanel, inner: bool, dense: bool
+) -> None:
+    device, struct = hardware(), np.array(tuple(wave), _WAVE_STRUCT)
+    if isinstance(panel, DirectPanel):
+        macros = vector_macros(queries, panel.base)
+        kernel("scan_direct.cu", "scan_direct", **macros, INNER=int(inner)).launch(
+            2 * device.multiprocessors, 256, struct, panel.base, panel.lists.rows, dense
+        )
+        return
+    width = panel.values.shape[1]
+    tiling = choose_tiling(width, device.shared_per_block, device.shared_per_multiprocessor)
+    blocks = tiling.blocks_per_multiprocessor * device.multiprocessors
+    spill = None if tiling.resident else cupy.empty((blocks, TILE, width), np.float16)
+    kernel(
+        "scan.cu",
+        "scan",
+        **vector_macros(queries, panel.lists.centres),
+        INNER=int(inner),
+        MODE="NEAREST" if wave.capacity == 1 else "DENSE" if dense else "FILTER",
+        CHUNK=tiling.chunk,
+        STAGES=tiling.stages,
+        RESIDENT=int(tiling.resident),
+        BLOCKS_PER_SM=tiling.blocks_per_multiprocessor,
+    ).launch(
+        blocks, 256, struct, panel.lists.centres, panel.radii, panel.tile_starts, panel.values,
+        panel.biases, width, panel.lower_bounds, spill, shared=tiling.shared_bytes(width),
+    )  # fmt: skip
+
+
+def _addresses(*arrays: Array) -> list[int]:
+    return [array.data.ptr for array in arrays]
+
+
+def _all_ones(count: int, dtype: type) -> Array:
+    array = cupy.empty(count, dtype)
+    array.data.memset_async(0xFF, array.nbytes)
+    return array

@@ -1,0 +1,53 @@
+"""Sets aside the surplus copies of repeated rows, which would only crowd the lists.
+
+A row needs no more copies than it has neighbours. The others take their original's edges.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knngraph.arrays import Array, spans
+from knngraph.stages.space import Space
+
+
+@dataclass(frozen=True)
+class Copies:
+    kept: Array
+    """The rows that are searched, ascending."""
+    surplus: Array
+    """The other rows, each group together."""
+    originals: Array
+    """For each surplus row, the index in `kept` of a row that equals it."""
+
+    def spread(self, per_kept_row: Array, space: Space) -> Array:
+        """A table over the kept rows, extended to all the rows of `space`."""
+        table = space.xp.empty((len(space), per_kept_row.shape[1]), per_kept_row.dtype)
+        table[self.kept], table[self.surplus] = per_kept_row, per_kept_row[self.originals]
+        return table
+
+
+def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> Copies | None:
+    """Keep the first `allowed` rows of each group, or more if that leaves too few in all."""
+    xp = space.xp
+    order = xp.argsort(hashes, kind="stable")
+    hashes = hashes[order]
+    if not bool((hashes[allowed:] == hashes[:-allowed]).any()):
+        return None
+    group_starts = xp.searchsorted(hashes, hashes)
+    places = space.rows - group_starts
+    while int((places < allowed).sum()) < least_kept:
+        allowed *= 2
+    surplus, originals = order[places >= allowed], order[group_starts[places >= allowed]]
+
+    equal = xp.empty(len(surplus), np.bool_)  # equal hashes prove nothing
+    for batch in spans(len(surplus), space.batch_rows(3 * space.x[0].nbytes)):
+        equal[batch] = (space.x[surplus[batch]] == space.x[originals[batch]]).all(axis=1)
+    surplus, originals = surplus[equal], originals[equal]
+    if not len(surplus):
+        return None
+    is_kept = xp.ones(len(space), np.bool_)
+    is_kept[surplus] = False
+    kept = xp.flatnonzero(is_kept)
+    parts = kept, surplus, xp.searchsorted(kept, originals)
+    return Copies(*(part.astype(np.int32) for part in parts))

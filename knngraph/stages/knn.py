@@ -1,0 +1,100 @@
+"""Steps 2 to 8 in order: from prepared vectors to a verified kNN graph and its account."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.errors import RecallWarning
+from knngraph.settings import Settings
+from knngraph.stages.clock import Clock
+from knngraph.stages.copies import Copies
+from knngraph.stages.index import Index
+from knngraph.stages.neighbors import LEAST_OUTLYING_SAMPLE, LEAST_SAMPLE, NeighborTable
+from knngraph.stages.partition import list_count, partition
+from knngraph.stages.quantize import quantize
+from knngraph.stages.recall import Estimate
+from knngraph.stages.search import Mark, Search
+from knngraph.stages.space import Space
+
+LEAST_TRAINING_ROWS = 2048
+
+
+@dataclass(frozen=True)
+class Knn:
+    ids: Array
+    distances: Array | None
+    farthest: Array
+    order: Array
+    """The rows, near ones together."""
+    account: dict[str, Any]
+    """This stage's part of the summary."""
+
+
+def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, clock: Clock) -> Knn:
+    """`space` holds only the rows that `copies` kept."""
+    rng = np.random.default_rng(settings.seed)
+    small = len(space) < LEAST_TRAINING_ROWS
+    exact = small or settings.algo == "exact"
+    with clock.stage("partition"):
+        n_lists = None if small else settings.n_lists
+        parts = partition(space, min(n_lists or list_count(len(space), exact), len(space)), rng)
+        order = parts.lists.rows
+        far = parts.outlying[order]
+        ordinary, outlying = order[~far], order[far]
+        if len(ordinary) < len(outlying):
+            ordinary, outlying = order, order[:0]
+    codes = None
+    if not exact and settings.algo != "ivf-flat":
+        with clock.stage("encode"):
+            codes = quantize(space, parts, settings.pq_dim, rng)
+
+    search = Search(Index(space, parts, codes), settings.k, clock)
+    table = NeighborTable(search, settings, clock, rng)
+    main = table.fill_stratum(ordinary, LEAST_SAMPLE, exact)
+    recalls = [main.recall]
+    if len(outlying):
+        recalls.append(table.fill_stratum(outlying, LEAST_OUTLYING_SAMPLE, main.exact).recall)
+    outlying_recall = recalls[1].interval() if len(outlying) else None
+    _warn_if_short(recalls, settings.recall)
+    if copies is not None and settings.kind == "knn":
+        # Each original stands for all its copies, so its answer has to be the true one.
+        originals = space.xp.unique(copies.originals)
+        unsure = originals if space.inner else originals[table.farthest[originals] > 0]
+        if len(unsure) and not main.exact:
+            table.fill(unsure, search.exact)
+        recalls.append(Estimate(len(copies.surplus), 1.0, 0.0))
+
+    account = {
+        "algo": "exact" if main.exact else "ivf-pq" if main.effort.coded else "ivf-flat",
+        "short_rows": table.count(Mark.SHORT),
+        "exact_rows": table.count(Mark.EXACT),
+        "rescanned_rows": table.count(Mark.RESCANNED),
+        "outlying_rows": len(outlying),
+        "knn_recall": Estimate.pooled(recalls).interval(),
+        "outlying_recall": outlying_recall,
+        "scanned_pairs": search.scanned_pairs,
+        "settings": {
+            "recall": settings.recall,
+            "intermediate_degree": settings.intermediate_degree,
+            "n_lists": len(parts.lists),
+            "n_probes": main.effort.probes,
+            "pq_dim": codes.codes.shape[1] if codes and main.effort.coded else None,
+            "refine_ratio": (main.effort.candidates - 1) / settings.k,
+        },
+    }
+    return Knn(table.ids, table.distances, table.farthest, order, account)
+
+
+def _warn_if_short(recalls: list[Estimate], target: float) -> None:
+    overall, worst = Estimate.pooled(recalls).mean, min(recall.mean for recall in recalls)
+    if worst < target:
+        apart = f" ({worst:.3f} on the outlying rows)" if worst < recalls[0].mean else ""
+        warnings.warn(
+            f"the measured recall is {overall:.3f}{apart}, short of the target of {target:g}. "
+            "Raise --n-probes or --refine-ratio, or leave them to the build.",
+            RecallWarning,
+            stacklevel=2,
+        )

@@ -1,0 +1,70 @@
+"""Step 9, continued: the edges that let a search from one entry point reach every cluster.
+
+A ring through all rows makes the graph strongly connected by construction. Long edges make it
+quick: each row links to its nearest of 2, 4, ... 128 random rows. A beam fills with the members of
+one cluster, so every member needs exits of its own, to different places and at every scale.
+"""
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.backends.protocol import Lists
+from knngraph.stages.copies import Copies
+from knngraph.stages.space import Space
+
+NAVIGABLE_COPIES = 16
+"""More copies of one row would fill a beam with ties, and end the search there."""
+ROWS_PER_DRAW = 128
+GROUPS_BY_DEGREE = {32: (2, 4, 8, 16, 32, 64, 128), 16: (4, 16, 64), 8: (16,), 0: ()}
+
+
+def navigation_edges(space: Space, degree: int, seed: int) -> Array:
+    """For each row its ring edge, then its long edges, which may repeat or be the row itself."""
+    xp, n, backend = space.xp, len(space), space.backend
+    groups = next(sizes for least, sizes in GROUPS_BY_DEGREE.items() if degree >= least)
+    draws = -(-n // ROWS_PER_DRAW)
+    noise = _noise(space, 2 * n + draws * sum(groups), seed)
+    ring, shuffled = (xp.argsort(noise[at : at + n]).astype(np.int32) for at in (0, n))
+    drawn = (noise[2 * n :] % np.uint64(n)).astype(np.int32)
+
+    edges = xp.empty((n, 1 + len(groups)), np.int32)
+    edges[ring, 0] = xp.roll(ring, -1)
+    probes = (space.rows // ROWS_PER_DRAW)[:, None]
+    for column, size in enumerate(groups, start=1):
+        members, drawn = drawn[: draws * size], drawn[draws * size :]
+        starts = xp.arange(draws + 1, dtype=np.int64) * size
+        panel = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
+        found = backend.scan(space.x, shuffled, panel, probes, 1, space.inner)
+        edges[shuffled, column] = found.ids[:, 0]
+    return edges
+
+
+def entry_point(space: Space) -> int:
+    return int(space.distances_to(space.middle, "euclidean").argmin())
+
+
+def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
+    """Extends `edges`, most needed first in each kept row, to all the rows of `space`.
+
+    The surplus copies form a binary tree that hangs from the kept row farthest from its root: each
+    can be reached, but no ordinary search wanders in. Their other edges are their original's.
+    """
+    xp, surplus = space.xp, copies.surplus
+    table = copies.spread(copies.kept[edges], space)
+    children = 2 * xp.arange(len(surplus))[:, None] + xp.arange(1, 3)
+    children = xp.where(children < len(surplus), surplus[children % len(surplus)], -1)
+    wanted = xp.hstack([children, copies.kept[copies.originals, None], table[surplus]])
+    table[surplus] = space.backend.first_distinct(wanted, surplus, len(space), edges.shape[1])
+    away = space.distances_to(space.x[surplus[:1]], space.metric)[copies.kept]
+    table[int(copies.kept[away.argmax()]), -1] = surplus[0]
+    return table
+
+
+def _noise(space: Space, count: int, seed: int) -> Array:
+    """Distinct random words, made where the rows are: a counter, scrambled one to one."""
+    offset = np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
+    words = space.xp.arange(count, dtype=np.uint64) + offset
+    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
+        words *= np.uint64(multiplier)
+        words ^= words >> np.uint64(31)
+    return words

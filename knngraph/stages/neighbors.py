@@ -1,0 +1,117 @@
+"""Steps 4 to 8: each row's k nearest rows, at a recall that fresh samples have confirmed.
+
+Ordinary and outlying rows are separate strata. Each is calibrated, searched and verified alone, so
+the many cannot hide a failure on the few.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.settings import MOST_CANDIDATES, Settings
+from knngraph.stages.calibrate import Calibration, Solved, solve
+from knngraph.stages.clock import Clock
+from knngraph.stages.recall import Estimate, row_recalls
+from knngraph.stages.search import Effort, Mark, Search
+
+LEAST_SAMPLE, LEAST_OUTLYING_SAMPLE, MOST_SAMPLE = 600, 300, 4000
+ROWS_PER_SAMPLED_ROW = 400
+MOST_RETRIES = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    effort: Effort
+    exact: bool
+    recall: Estimate
+
+
+class NeighborTable:
+    """`distances` is kept only for a kNN graph; `farthest` is always its last column."""
+
+    def __init__(
+        self, search: Search, settings: Settings, clock: Clock, rng: np.random.Generator
+    ) -> None:
+        self._search, self._settings, self._clock, self._rng = search, settings, clock, rng
+        xp, shape = search.space.xp, (len(search.space), search.k)
+        self.ids = xp.empty(shape, np.int32)
+        self.distances = xp.empty(shape, np.float32) if settings.kind == "knn" else None
+        self.farthest = xp.empty(len(search.space), np.float32)
+
+    def fill(self, rows: Array, effort: Effort) -> None:
+        self._clock.progress.stage("search", len(rows))
+        self._search.marks[:, rows] = False  # calibration leaves its own
+        for batch, best in self._search.batches(rows, effort):
+            with self._clock.part("refine"):
+                filled = rows[batch]
+                self.ids[filled], self.farthest[filled] = best.ids, best.distances[:, -1]
+                if self.distances is not None:
+                    self.distances[filled] = best.distances
+            self._clock.progress.advance(len(filled))
+
+    def fill_stratum(self, rows: Array, least_sample: int, exact: bool) -> Outcome:
+        search, settings = self._search, self._settings
+        size = max(least_sample, min(len(rows) // ROWS_PER_SAMPLED_ROW, MOST_SAMPLE))
+        # A smaller sample's interval would be too wide ever to confirm the target.
+        size = max(size, math.ceil(10 / max(1 - settings.recall, 1e-9)))
+        fixed = settings.n_probes is not None or settings.refine_ratio is not None
+        if fixed:
+            size = min(size, len(rows) // 2, MOST_SAMPLE)
+        if exact or not 0 < 2 * size <= len(rows):
+            return self._fill_exactly(rows, least_sample)
+
+        # Disjoint samples: one to tune on, and a fresh one for each verification.
+        drawn = self._draw(rows, size * min(len(rows) // size, MOST_RETRIES + 2))
+        with self._clock.stage("calibrate"):
+            both = solve(search, drawn[: 2 * size])
+            effort = Calibration(search, both[:size], settings).effort()
+        sample, drawn = both[size:], drawn[2 * size :]
+        while not search.is_exact(effort):
+            self.fill(rows, effort)
+            recall = self._verify(sample, len(rows))
+            harder = None if recall.low >= settings.recall else self._harder(effort, recall)
+            if harder is None or (fixed and not len(drawn)):
+                return Outcome(effort, False, recall)
+            if not len(drawn):
+                break
+            with self._clock.stage("verify"):
+                effort, sample, drawn = harder, solve(search, drawn[:size]), drawn[size:]
+        return self._fill_exactly(rows, least_sample)
+
+    def _draw(self, rows: Array, count: int) -> Array:
+        return rows[
+            self._search.space.xp.asarray(self._rng.choice(len(rows), count, replace=False))
+        ]
+
+    def _verify(self, sample: Solved, rows: int) -> Estimate:
+        with self._clock.stage("verify"):
+            stored = self._search.space.nearest_of(
+                sample.rows, self.ids[sample.rows], self._search.k
+            )
+            return Estimate.of(row_recalls(stored.distances, sample.distances), rows)
+
+    def _fill_exactly(self, rows: Array, sample_size: int) -> Outcome:
+        self.fill(rows, self._search.exact)
+        with self._clock.stage("verify"):
+            sample = solve(
+                self._search, self._draw(rows, min(len(rows), sample_size)), directly=True
+            )
+        return Outcome(self._search.exact, True, self._verify(sample, len(rows)))
+
+    def _harder(self, effort: Effort, recall: Estimate) -> Effort | None:
+        """More of whatever the user left free, or None if that cannot reach the target."""
+        settings, lists = self._settings, self._search.exact.probes
+        if settings.n_probes is not None:
+            return None
+        harder = replace(effort, probes=min(effort.probes * 3 // 2 + 1, lists))
+        if settings.refine_ratio is not None:
+            nearly = 1 - recall.mean < 1.5 * (1 - settings.recall)
+            return harder if nearly and harder != effort else None
+        if effort.coded and effort.candidates < MOST_CANDIDATES // 2:
+            return replace(harder, candidates=effort.candidates * 3 // 2)
+        return replace(self._search.exact, probes=harder.probes)
+
+    def count(self, mark: Mark) -> int:
+        return int(self._search.space.xp.count_nonzero(self._search.marks[mark]))

@@ -1,0 +1,22 @@
+"""Step 9: turns a kNN graph into a graph of fixed degree, from ranks alone."""
+
+import numpy as np
+
+from knngraph.arrays import Array, spans
+from knngraph.backends.protocol import Backend
+
+BATCH_ENTRIES = 1 << 27
+
+
+def merge_reverse_edges(backend: Backend, pruned: Array, forced: Array | None = None) -> Array:
+    """Each row's `forced` edges, the better half of its own, its incoming ones, then the rest."""
+    xp, (n, degree) = backend.xp, pruned.shape
+    merged, half = backend.reverse(pruned), degree // 2
+    columns = [pruned[:, :half], merged, pruned[:, half:]]
+    if forced is not None:
+        columns.insert(0, forced)
+    for batch in spans(n, BATCH_ENTRIES // (2 * degree)):
+        rows = xp.arange(batch.start, batch.stop, dtype=np.int32)
+        table = xp.concatenate([part[batch] for part in columns], axis=1)
+        merged[batch] = backend.first_distinct(table, rows, n, degree)
+    return merged

@@ -1,0 +1,170 @@
+"""Step 1: check the input, and settle its type and the metric's internal form."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from knngraph.arrays import Array, as_array, is_on_gpu, namespace, to_host
+from knngraph.backends.protocol import Backend
+from knngraph.errors import InputError
+from knngraph.progress import Progress
+from knngraph.settings import MOST_DIMENSIONS, MOST_ROWS
+from knngraph.stages.space import Space
+from knngraph.vocabulary import Metric
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_TINY = 2.0**-126
+SAFE_PEAKS = 2.0**-30, 2.0**50
+"""Between these, float32 holds the squares of rows and of their differences."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    space: Space
+    hashes: Array
+    zero_rows: Array | None
+    """A mask, if there are any under cosine."""
+
+    def reported(self, rows: Array, ids: Array, distances: Array) -> tuple[Array, Array]:
+        """Edges as the user gets them: zero rows at distance 1, and nothing out of range."""
+        xp = self.space.xp
+        if self.zero_rows is not None:
+            distances = xp.where(self.zero_rows[ids] | self.zero_rows[rows, None], 1, distances)
+            keys = xp.sort(distances.view(np.uint32).astype(np.int64) << 32 | ids, axis=1)
+            return keys.astype(np.int32), (keys >> 32).astype(np.uint32).view(np.float32)
+        if bool(
+            ((xp.isinf(distances[:, -1]) | xp.isinf(distances[:, 0])) & (ids[:, -1] >= 0)).any()
+        ):
+            raise _unfit("large")
+        only_float64_gets_there = self.space.metric == "euclidean" and self.space.x.itemsize == 8
+        if only_float64_gets_there and bool((distances == FLOAT32_TINY).any()):
+            raise _unfit("small")
+        return ids, distances
+
+
+def as_matrix(values: Any) -> Array:
+    """The input as an array, or as it is if it is read lazily. Reads no values."""
+    if sparse.issparse(values):
+        raise InputError("the data is a sparse matrix. Pass a dense one, such as its .toarray().")
+    if np.ma.is_masked(values):
+        raise InputError("the data has masked values. Fill them in, or drop their rows.")
+    if is_on_gpu(values) or not isinstance(getattr(values, "dtype", None), np.dtype):
+        try:
+            values = as_array(values)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"the data is not a matrix of numbers: {error}") from error
+    if values.dtype.kind not in "biuf":
+        raise InputError(f"the data has type {values.dtype}. It must hold real numbers.")
+    if len(values.shape) != 2 or not values.shape[1]:
+        raise InputError(f"the data has shape {values.shape}. It must be a matrix, a vector a row.")
+    n, d = values.shape
+    if not 2 <= n <= MOST_ROWS:
+        raise InputError(f"the data has {n:,} rows. A graph needs from 2 to {MOST_ROWS:,}.")
+    if d > MOST_DIMENSIONS:
+        raise InputError(
+            f"the data has {d:,} dimensions, and the limit is {MOST_DIMENSIONS:,}. "
+            "Reduce them, or transpose the data if its vectors are columns."
+        )
+    return values
+
+
+def prepare(
+    values: Array, metric: Metric, backend: Backend, progress: Progress, precise: bool = False
+) -> Prepared:
+    """With `precise` the stages work in float64, whether or not the data seems to need it."""
+    xp = backend.xp
+    x = _without_loss(values, metric, xp)
+    peaks, hashes = backend.survey(x)
+    largest = float(peaks.max())
+    if largest == np.inf:
+        raise _not_finite(x, peaks)
+    if metric == "cosine":
+        unit, zero_rows = _on_the_sphere(x, peaks, backend, progress)
+        return Prepared(Space(backend, unit, metric), backend.survey(unit)[1], zero_rows)
+    _refuse_unfit(x, largest, metric)
+    smallest = float(xp.where(peaks > 0, peaks, 1).min())
+    if precise or smallest < SAFE_PEAKS[0] or largest > SAFE_PEAKS[1]:
+        x = x.astype(np.float64, copy=False)
+    return Prepared(Space(backend, x, metric), hashes, None)
+
+
+def squares_vanished(space: Space, farthest: Array) -> bool:
+    """Whether rows of ordinary size differ by so little that float32 could not rank them."""
+    if space.metric != "euclidean" or space.x.itemsize == 8:
+        return False
+    return bool(((farthest > 0) & (farthest < 2.0**-55)).any())
+
+
+def _without_loss(values: Array, metric: Metric, xp: Any) -> Array:
+    """The values on the backend's device: as float32 if that changes none, else as float64."""
+    if xp is np or namespace(values) is np:
+        values = to_host(values)
+        if values.dtype.itemsize > 8 or not values.dtype.isnative:
+            narrowest = np.float64 if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
+            values = values.astype(narrowest)
+    x = xp.asarray(values)
+    if np.can_cast(x.dtype, np.float32):
+        return xp.ascontiguousarray(x, np.float32)
+    beyond_float64 = x.dtype.kind in "iu" and max(int(x.max()), -int(x.min())) > 2**53
+    if beyond_float64 and metric == "euclidean":
+        x = (x - x.min(axis=0)).astype(np.uint64)
+    with np.errstate(over="ignore"):
+        narrow = xp.ascontiguousarray(x, np.float32)
+    return narrow if bool((narrow == x).all()) else xp.ascontiguousarray(x, np.float64)
+
+
+def _on_the_sphere(
+    x: Array, peaks: Array, backend: Backend, progress: Progress
+) -> tuple[Array, Array | None]:
+    """Unit rows. Zero rows get an axis of their own, at right angles to every other row."""
+    xp, (n, d) = backend.xp, x.shape
+    zero_rows = peaks == 0
+    zeros = int(zero_rows.sum())
+    sample = slice(None, None, max(1, n // 64))
+    directions = xp.empty(x[sample].shape, np.float64)
+    backend.normalize(xp.ascontiguousarray(x[sample]), peaks[sample].copy(), directions)
+    # float32 would round away the angles within so narrow a cone.
+    narrow_cone = np.median(np.linalg.norm(np.diff(to_host(directions), axis=0), axis=1)) < 2**-10
+    unit = xp.empty((n, d + 4 * bool(zeros)), np.float64 if narrow_cone else x.dtype)
+    backend.normalize(x, peaks, unit)
+    if not zeros:
+        return unit, None
+    progress.notice(f"{zeros:,} zero rows have no direction: each is at distance 1 from every row")
+    unit[:, d:] = 0.5 * zero_rows[:, None]  # four columns keep the rows aligned
+    return unit, zero_rows
+
+
+def _not_finite(x: Array, peaks: Array) -> InputError:
+    xp = namespace(x)
+    rows = xp.flatnonzero(xp.isinf(peaks))
+    bad = ~xp.isfinite(x[rows])
+    row, column, count = int(rows[0]), int(bad[0].argmax()), int(bad.sum())
+    return InputError(
+        f"the data holds {count:,} {'value that is' if count == 1 else 'values that are'} not "
+        f"finite; the first is {float(x[row, column])} at row {row}, column {column}. "
+        "Replace such values, or drop their rows."
+    )
+
+
+def _refuse_unfit(x: Array, largest: float, metric: Metric) -> None:
+    if metric == "inner-product":
+        reach = largest * largest
+    elif largest > FLOAT32_MAX / 2:
+        with np.errstate(over="ignore"):
+            reach = float((x.max(axis=0).astype(np.float64) - x.min(axis=0)).max())
+        reach = np.inf if largest > 2.0**500 else max(reach, 1.0)
+    else:
+        reach = largest
+    if reach > FLOAT32_MAX:
+        raise _unfit("large")
+    if largest and reach < 1024 * FLOAT32_TINY:
+        raise _unfit("small")
+
+
+def _unfit(size: str) -> InputError:
+    return InputError(
+        f"the data's distances are too {size} to fit float32, which a graph stores. "
+        "Multiply the data by a constant that brings it nearer to 1, or use --metric cosine."
+    )

@@ -1,0 +1,113 @@
+"""Steps 5 to 7: scan, refine, and go back for every row whose answer is short or in doubt.
+
+A row moves to a finer panel only on its own evidence: from codes to fp16 if their order said little
+about the true one, and from fp16 to direct differences if rounding could have hidden a neighbour.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from enum import IntEnum
+
+import numpy as np
+
+from knngraph.arrays import Array, spans
+from knngraph.backends.protocol import Found, Panel, Refined
+from knngraph.stages.clock import Clock
+from knngraph.stages.index import Index
+from knngraph.stages.space import TIE
+
+
+@dataclass(frozen=True)
+class Effort:
+    probes: int
+    candidates: int
+    coded: bool
+    rescan: bool = True
+    """Whether a row in doubt may go on to a finer panel."""
+
+
+class Mark(IntEnum):
+    SHORT = 0
+    RESCANNED = 1
+    EXACT = 2
+
+
+class Search:
+    """Finds k neighbours for rows of an index's space, and marks what each of them needed."""
+
+    def __init__(self, index: Index, k: int, clock: Clock) -> None:
+        self.index, self.space, self.k, self._clock = index, index.space, k, clock
+        self.marks = self.space.xp.zeros((len(Mark), len(self.space)), np.bool_)
+        self.scanned_pairs = 0
+        self._sizes = self.space.xp.asarray(index.partition.sizes.astype(np.int32))
+        # The row itself, and enough beyond the k-th for its lower bound to clear it.
+        self.exact = Effort(len(index.lists), k + k // 8 + 12, coded=False)
+
+    def is_exact(self, effort: Effort) -> bool:
+        return effort.probes == self.exact.probes and effort.rescan and not effort.coded
+
+    def batches(self, rows: Array, effort: Effort) -> Iterator[tuple[slice, Refined]]:
+        per_row = 8 * (effort.probes + effort.candidates + self.k)
+        per_row += 3 * self.space.x[0].nbytes if self.space.inner else 0
+        count = -(-len(rows) // max(1, self.space.batch_rows(per_row)))
+        for batch in spans(len(rows), -(-len(rows) // max(1, count))):
+            yield batch, self.answer(rows[batch], effort)
+
+    def gathered(self, rows: Array, effort: Effort) -> tuple[Array, Array]:
+        xp = self.space.xp
+        ids, distances = (xp.empty((len(rows), self.k), dtype) for dtype in (np.int32, np.float32))
+        for batch, best in self.batches(rows, effort):
+            ids[batch], distances[batch] = best.ids, best.distances
+        return ids, distances
+
+    def answer(self, rows: Array, effort: Effort, probes: Array | None = None) -> Refined:
+        index, clock, xp = self.index, self._clock, self.space.xp
+        with clock.part("probe"):
+            probes = index.probes(rows, effort.probes) if probes is None else probes
+        if not clock.running:
+            self.scanned_pairs += int(self._sizes[probes].sum(dtype=np.int64))
+        with clock.part("scan"):
+            panel = index.coded if effort.coded else index.narrowed
+            found = self.scan(rows, panel, probes, effort.candidates)
+        with clock.part("refine"):
+            best = self.space.nearest_of(rows, found.ids, self.k)
+        with clock.part("complete"):
+            if effort.rescan:
+                doubts = self.coarse(best) if effort.coded else self._unproven(found, best)
+                del found
+                if len(again := xp.flatnonzero(doubts)):
+                    finer = self._finer(rows[again], probes[again], effort)
+                    best.ids[again], best.distances[again] = finer.ids, finer.distances
+            short = xp.flatnonzero(best.ids[:, -1] < 0)
+            if len(short) and effort.probes < self.exact.probes:
+                further = replace(effort, probes=min(4 * effort.probes, self.exact.probes))
+                best.ids[short], best.distances[short] = self.gathered(rows[short], further)
+                self.marks[Mark.SHORT][rows[short]] = True
+            if self.is_exact(effort):
+                self.marks[Mark.EXACT][rows] = True
+        return best
+
+    def scan(self, rows: Array, panel: Panel, probes: Array, keep: int) -> Found:
+        return self.space.backend.scan(self.space.x, rows, panel, probes, keep, self.space.inner)
+
+    def direct(self, rows: Array, probes: Array) -> Refined:
+        found = self.scan(rows, self.index.direct, probes, self.exact.candidates)
+        return self.space.nearest_of(rows, found.ids, self.k)
+
+    def coarse(self, best: Refined) -> Array:
+        """Rows with many winners among their last candidates: more will lie beyond those."""
+        doubts = best.late > (self.k + 8) // 16
+        return doubts if self.space.inner else doubts & (best.distances[:, -1] > 0)
+
+    def _unproven(self, found: Found, best: Refined) -> Array:
+        """Rows for which something that the scan left out could be nearer than the k-th."""
+        bound, kth = found.scores[:, -1], best.distances[:, -1]
+        if self.space.metric == "cosine":
+            bound = bound * bound / 2
+        return bound < kth * self.space.xp.where(kth > 0, 1 - TIE, 1 + TIE)
+
+    def _finer(self, rows: Array, probes: Array, effort: Effort) -> Refined:
+        self.marks[Mark.RESCANNED][rows] = True
+        if effort.coded:
+            return self.answer(rows, replace(self.exact, probes=effort.probes), probes)
+        return self.direct(rows, probes)

@@ -1,0 +1,69 @@
+"""Every kernel compiles, for each architecture, on a machine without a GPU."""
+
+from importlib.resources import files
+
+import pytest
+
+pytest.importorskip("cupy")
+
+from cuda.pathfinder import find_nvidia_header_directory
+from cupy.cuda import nvrtc
+
+from knngraph.backends.gpu.kernels import options, source
+from knngraph.backends.gpu.tiling import choose_tiling, padded_width
+
+FLOAT = {"REAL": "float", "ALIGNED": 1, "SMALLEST_RADIUS": "0x1p-100f"}
+DOUBLE = {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
+NARROW = {"CHUNK": 128, "STAGES": 2, "RESIDENT": 1, "BLOCKS_PER_SM": 2}
+WIDE = {"CHUNK": 32, "STAGES": 4, "RESIDENT": 0, "BLOCKS_PER_SM": 2}
+VARIANTS = {
+    "distinct.cu": [{}],
+    "encode.cu": [FLOAT | {"WIDTH": 2}, DOUBLE | {"WIDTH": 40}],
+    "invert.cu": [{}],
+    "lists.cu": [FLOAT, DOUBLE],
+    "panel.cu": [FLOAT, DOUBLE],
+    "prune.cu": [{"ID": "int"}, {"ID": "i64"}],
+    "refine.cu": [
+        FLOAT | {"ID": "int", "METRIC": "EUCLIDEAN"},
+        DOUBLE | {"ID": "i64", "METRIC": "INNER_PRODUCT"},
+    ],
+    "reverse.cu": [{}],
+    "scan.cu": [
+        FLOAT | NARROW | {"MODE": "FILTER", "INNER": 0},
+        FLOAT | WIDE | {"MODE": "NEAREST", "INNER": 0},
+        DOUBLE | WIDE | {"MODE": "DENSE", "INNER": 1},
+    ],
+    "scan_direct.cu": [FLOAT | {"INNER": 0}, DOUBLE | {"INNER": 1}],
+    "select.cu": [{}],
+    "survey.cu": [FLOAT, DOUBLE],
+}
+
+
+def test_no_kernel_is_left_out():
+    shipped = {path.name for path in (files("knngraph") / "cuda").iterdir()}
+    assert {name for name in shipped if name.endswith(".cu")} == set(VARIANTS)
+
+
+@pytest.mark.parametrize(
+    ("file", "architecture"),
+    [(file, sm) for file in VARIANTS for sm in ("sm_80", "sm_90")] + [("scan.cu", "sm_90a")],
+)
+def test_kernel_compiles(file, architecture):
+    include = find_nvidia_header_directory("cudart")
+    flags = [f"-arch={architecture}", f"-I{include}", "-default-device"]
+    for macros in VARIANTS[file]:
+        program = nvrtc.createProgram(source(file), file, [], [])
+        try:
+            nvrtc.compileProgram(program, [*flags, *options(macros)])
+        except nvrtc.NVRTCError:
+            pytest.fail(nvrtc.getProgramLog(program))
+        assert nvrtc.getCUBIN(program).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("kilobytes", [99, 163, 227])
+def test_every_width_has_a_tiling_that_fits(kilobytes):
+    for d in [*range(1, 1100), 4096, 16384]:
+        width = padded_width(d)
+        tiling = choose_tiling(width, kilobytes << 10, (kilobytes + 1) << 10)
+        assert width % tiling.chunk == 0
+        assert tiling.shared_bytes(width) <= (kilobytes - 14) << 10
