@@ -6,12 +6,11 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
-from knngraph.backends.cpu.simd import TILE_ROWS
+from knngraph.backends.cpu.simd import CACHE_LINE, TILE_ROWS
 from knngraph.backends.cpu.vectors import narrow
 from knngraph.backends.protocol import Codes, Lists
 
 LISTS_A_TASK = 16
-CACHE_LINE = 64
 LEAST_RADIUS = 1e-150
 """Spares a division by zero. Its square fits float64, and no float32 score can show it."""
 

@@ -11,9 +11,9 @@ from knngraph.backends.cpu.tile_scan import scan_tiles
 from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Found, Panel
 
-QUERIES_A_TASK = 2048
-KEYS_A_TASK = 2**19
-WAVES = (1, 4, 12)
+QUERIES_A_TASK = 4096
+KEYS_A_TASK = 2**20
+WAVES = (1, 8)
 """Probe columns at which a new round of the lists starts. Near lists first lower the bar early."""
 
 
@@ -35,9 +35,8 @@ def scan(
             _scan_rows(queries, rows[part], *visits, frozen(panel.x), starts, members, inner, best)
         best.keys[np.arange(best.keys.shape[1]) >= best.counts[:, None]] = EMPTY
         best.keys.sort()
-        ids = found.ids[part]
-        split_keys(best.keys, ids, found.scores[part])
-        ids[ids >= 0] = members[ids[ids >= 0]]
+        split_keys(best.keys, found.ids[part], found.scores[part])
+        _name_rows(found.ids[part].ravel(), members)
 
     workers.spread(task, len(rows), min(QUERIES_A_TASK, KEYS_A_TASK // (keep + probes.shape[1])))
     return found
@@ -53,13 +52,22 @@ def _plan_visits(probes: Array) -> tuple[Array, Array]:
 
 
 @compiled
+def _name_rows(positions: Array, members: Array) -> None:
+    for i in range(len(positions)):
+        if positions[i] >= 0:
+            positions[i] = members[positions[i]]
+
+
+@compiled
 def _scan_rows(
     queries: Array, rows: Array, visited: Array, visitors: Array, x: Array, starts: Array,
     members: Array, inner: bool, best: Shortlists,
 ) -> None:  # fmt: skip
     for visit in range(len(visited)):
-        query = queries[rows[visitors[visit]]]
+        i = visitors[visit]
+        query, count, bar = queries[rows[i]], best.counts[i], best.bars[i]
         for position in range(starts[visited[visit]], starts[visited[visit] + 1]):
             row = x[members[position]]
             score = -dot(query, row) if inner else np.sqrt(squared_gap(query, row))
-            offer(best, visitors[visit], make_key(score, position))
+            count, bar = offer(best.keys[i], count, bar, best.keep, make_key(score, position))
+        best.counts[i], best.bars[i] = count, bar

@@ -22,22 +22,19 @@ def empty_shortlists(queries: int, keep: int) -> Shortlists:
 
 
 @inlined
-def offer(best: Shortlists, query: int, key: int) -> None:
-    count = best.counts[query]
-    best.keys[query, count] = key
-    count += key < best.bars[query]
-    best.counts[query] = count
-    if count == best.keys.shape[1]:
-        _thin(best, query)
+def offer(keys: Array, count: int, bar: int, keep: int, key: int) -> tuple[int, int]:
+    """Add a key to one query's buffer if it is under the bar. Returns the new count and bar."""
+    keys[np.uint64(count)] = key
+    count += key < bar
+    return _thin(keys, keep) if count == len(keys) else (count, bar)
 
 
 @inlined
-def _thin(best: Shortlists, query: int) -> None:
+def _thin(keys: Array, keep: int) -> tuple[int, int]:
     """Lower the bar until little more than `keep` keys are left.
 
     Bisection counts in vector registers, which beats a heap's unpredictable branches.
     """
-    keys = best.keys[query]
     low, high = EMPTY, -EMPTY
     for i in range(len(keys)):
         low, high = min(low, keys[i]), max(high, keys[i])
@@ -46,15 +43,15 @@ def _thin(best: Shortlists, query: int) -> None:
         under = 0
         for i in range(len(keys)):
             under += keys[i] < bar
-        if under < best.keep:
+        if under < keep:
             low = bar
-        elif under > best.keep + best.keep // 8 + 2:
+        elif under > keep + keep // 8 + 2:
             high = bar
         else:
             break
     count = 0
     for i in range(len(keys)):
         key = keys[i]
-        keys[count] = key
+        keys[np.uint64(count)] = key
         count += key < bar
-    best.counts[query], best.bars[query] = count, bar
+    return count, bar

@@ -16,9 +16,12 @@ intrinsic = cast(Callable[[Loop], Loop], numba.extending.intrinsic)
 FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
 LANES = 16 if "+avx512bw" in FEATURES else 8
 TILE_ROWS = 2 * LANES
-TILE_QUERIES = 6
-"""Twelve sums, two vectors of rows, a query and a product fill AVX2's sixteen registers."""
+TILE_QUERIES = 8 if LANES == 16 else 6
+"""With AVX2, twelve sums, two vectors of rows, a query and a product fill the registers."""
 MASK_BITS = 64
+CACHE_LINE = 64
+READ_AHEAD = 8192
+"""Bytes. The first queries of a batch to visit a list find it in main memory."""
 
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
 
@@ -35,6 +38,13 @@ def _pick(builder: Any, vector: Any, lanes: list[int]) -> Any:
 def _splat(builder: Any, value: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(value.type, 1)(None), value, I32(0))
     return _pick(builder, single, [0] * lanes)
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, I32, I32, I32])
+    hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+    reading, locality, data = I32(0), I32(3), I32(1)
+    builder.call(hint, [builder.bitcast(address, cgutils.voidptr_t), reading, locality, data])
 
 
 def _widen(builder: Any, pairs: Any) -> Any:
@@ -65,6 +75,8 @@ def multiply_tile(_: Any, queries: Any, tile: Any, dots: Any) -> Any:
         }
         with cgutils.for_range(builder, pairs) as loop:
             line = builder.gep(right.data, [builder.mul(loop.index, I64(TILE_ROWS))])
+            for lane in range(0, TILE_ROWS, CACHE_LINE // 4):
+                _prefetch(builder, builder.gep(line, [I64(lane + READ_AHEAD // 4)]))
             for (query, lane), total in sums.items():
                 at = builder.add(builder.mul(pairs, I64(query)), loop.index)
                 pair = _splat(builder, builder.load(builder.gep(left.data, [at])), LANES)
@@ -90,6 +102,21 @@ def mask_at_most(_: Any, values: Any, start: Any, limit: Any) -> Any:
         return builder.bitcast(passing, I64)
 
     return types.int64(values, types.int64, types.float32), generate
+
+
+@intrinsic
+def prefetch(_: Any, row: Any) -> Any:
+    """Start loading a contiguous array into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        array = context.make_array(signature.args[0])(context, builder, arguments[0])
+        start = builder.bitcast(array.data, cgutils.voidptr_t)
+        size = builder.mul(array.nitems, array.itemsize)
+        with cgutils.for_range(builder, builder.udiv(size, I64(CACHE_LINE))) as loop:
+            _prefetch(builder, builder.gep(start, [builder.mul(loop.index, I64(CACHE_LINE))]))
+        _prefetch(builder, builder.gep(start, [size]))
+
+    return types.void(row), generate
 
 
 @intrinsic

@@ -22,13 +22,15 @@ from knngraph.backends.cpu.simd import (
     lowest_bit,
     mask_at_most,
     multiply_tile,
+    prefetch,
 )
 from knngraph.backends.cpu.vectors import UNIT, dot, narrow
 
-GROUP = 4 * TILE_QUERIES
-"""Queries that share one pass over a list."""
+GROUP = 24
+"""Queries that share one pass over a list: a multiple of TILE_QUERIES."""
 STRETCH = 512
 """Rows multiplied before any is selected."""
+VISITS_AHEAD = 3
 ROUNDING = 2.0**-21
 """Covers the few float32 roundings that any part of a score goes through."""
 UNDERFLOW = 1e-35
@@ -83,6 +85,7 @@ def _visit(
     for visit in range(len(visited)):
         index, formula = visited[visit], scratch.formulas[waiting]
         formula.query = visitors[visit]
+        prefetch(queries[rows[visitors[min(visit + VISITS_AHEAD, len(visited) - 1)]]])
         query, centre = queries[rows[formula.query]], centres[index]
         length = narrow(query, scratch.origin if inner else centre, scratch.narrowed[waiting])
         radius, weight = tiles.radii[index], length if inner else 2 * length
@@ -95,7 +98,8 @@ def _visit(
         if inner:  # the float64 sum may have cancelled
             doubt += len(query) * 2.0**-52 * length * np.sqrt(dot(centre, centre))
         formula.offset = offset - bounding * doubt
-        waiting += _limit(formula, best, inner) >= _least_term(formula, UNIT**2 + 2 * error)
+        limit = _limit(formula, best.bars[formula.query], inner)
+        waiting += limit >= _least_term(formula, UNIT**2 + 2 * error)
         if waiting == GROUP or visit + 1 == len(visited) or visited[visit + 1] != index:
             _score_list(tiles, index, starts[index], waiting, allowance, inner, scratch, best)
             waiting = 0
@@ -110,16 +114,15 @@ def _least_term(formula: Array, greatest_product: float) -> float:
 
 
 @inlined
-def _limit(formula: Array, best: Shortlists, inner: bool) -> np.float32:
+def _limit(formula: Array, bar: int, inner: bool) -> np.float32:
     """No greater term gives a key under the query's bar."""
-    bar = best.bars[formula.query]
     above = np.float64(key_score(min(bar + (1 << 32), EMPTY)))
     return np.float32(((above if inner else above * above) - formula.offset) / formula.scale)
 
 
 @inlined
-def _score(formula: Array, term: float, inner: bool) -> float:
-    value: float = formula.offset + formula.scale * term
+def _score(offset: float, scale: float, term: float, inner: bool) -> float:
+    value = offset + scale * term
     return value if inner else np.sqrt(max(value, 0.0))
 
 
@@ -147,7 +150,14 @@ def _select(
     formula: Array, products: Array, lengths: Array, allowance: float, inner: bool, start: int,
     terms: Array, best: Shortlists,
 ) -> None:  # fmt: skip
-    limit, square, cross = _limit(formula, best, inner), formula.square, formula.cross
+    keys, count, bar = (
+        best.keys[formula.query],
+        best.counts[formula.query],
+        best.bars[formula.query],
+    )
+    prefetch(keys[count : count + 8])
+    offset, scale, square, cross = formula.offset, formula.scale, formula.square, formula.cross
+    limit = _limit(formula, bar, inner)
     passing = np.int32(0)
     for i in range(len(lengths)):
         term = lengths[i] * (square * lengths[i] - cross * (np.float32(products[i]) + allowance))
@@ -157,17 +167,18 @@ def _select(
         return
     if passing > best.keep + best.keep // 4 + 2:
         enough = _term_that_admits(terms[: len(lengths)], best.keep, min(limit, np.float32(2)))
-        bar = make_key(_score(formula, enough, inner), NO_ID)
-        best.bars[formula.query] = min(bar, best.bars[formula.query])
-        limit = _limit(formula, best, inner)
+        bar = min(bar, make_key(_score(offset, scale, enough, inner), NO_ID))
+        limit = _limit(formula, bar, inner)
     for at in range(0, len(lengths), MASK_BITS):
         mask = mask_at_most(terms, at, limit)
         if len(lengths) - at < MASK_BITS:
             mask &= (1 << len(lengths) - at) - 1
         while mask:
-            i = at + lowest_bit(mask)
+            row = np.uint32(at + lowest_bit(mask))
             mask &= mask - 1
-            offer(best, formula.query, make_key(_score(formula, terms[i], inner), start + i))
+            key = make_key(_score(offset, scale, terms[row], inner), start + row)
+            count, bar = offer(keys, count, bar, best.keep, key)
+    best.counts[formula.query], best.bars[formula.query] = count, bar
 
 
 @inlined
