@@ -9,6 +9,22 @@ from knngraph.progress import Progress
 cached_obstacle = functools.cache(gpu_obstacle)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--require-gpu", action="store_true", help="fail where there is no GPU")
+    parser.addoption(
+        "--no-memory-pool",
+        action="store_true",
+        help="allocate each GPU array by itself, so that a sanitizer sees where it ends",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("require_gpu") and cached_obstacle():
+        raise pytest.UsageError(cached_obstacle())
+    if config.getoption("no_memory_pool"):
+        importlib.import_module("cupy").cuda.set_allocator(None)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and cached_obstacle():
         pytest.skip(cached_obstacle())
