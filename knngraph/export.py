@@ -1,6 +1,6 @@
 """Writes a graph in another tool's format, if it is sound and of the kind that the tool needs."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import cast
 
@@ -9,40 +9,31 @@ from knngraph.checks.subject import Subject
 from knngraph.errors import InputError
 from knngraph.formats import h5ad, npz
 from knngraph.formats.extras import import_extra
-from knngraph.formats.stored import StoredGraph, Vectors
+from knngraph.formats.stored import StoredGraph
 from knngraph.formats.table import format_module, identify
 from knngraph.plain import as_plain
 from knngraph.progress import Progress
-from knngraph.vocabulary import Kind, Metric
 
 INDEXES = ("hnswlib", "faiss")
 MATRICES = ("csr", "h5ad")
 LIBRARIES = {"faiss": "faiss", "h5ad": "anndata"}
 
 
-@dataclass(frozen=True)
-class Request:
-    target: str
-    k: int | None
-    metric: Metric | None
-    kind: Kind | None
-    data: Path | None
-    key: str | None
-
-
 def export_graph(
-    path: Path, graph: StoredGraph, vectors: Vectors | None, request: Request, progress: Progress
+    path: Path,
+    subject: Subject,
+    target: str,
+    k: int | None,
+    data: Path | None,
+    key: str | None,
+    progress: Progress,
 ) -> StoredGraph:
-    """Write `graph` to `path`, and return it as it was written."""
-    target = request.target
-    graph = _with_flags(graph, request)
-    _check_request(graph, request)
+    """Write the graph to `path`, and return it as it was written."""
+    _check_purpose(subject, target, k)
+    _check_means(subject, target, k, data)
     if target in INDEXES:  # judge the graph as it will be searched: in one layer, from one row
-        graph = replace(graph, entry_point=graph.entry_point or 0, upper_layers=())
-    if vectors and not graph.metric:
-        graph = replace(graph, metric=vectors.metric)
-    subject = Subject(graph, vectors.values if vectors else None, request.metric, graph.kind)
-    graph = _cut(as_plain(subject, progress), request.k)
+        subject.entry_point, subject.layers = subject.entry_point or 0, []
+    graph = _cut(as_plain(subject, progress), k)
 
     progress.stage("write")
     if target not in MATRICES:
@@ -54,40 +45,38 @@ def export_graph(
         npz.write_sparse(path, converters.sparse_rows(*converters.with_self(*edges)))
     else:
         matrices = converters.sparse_rows(*edges), converters.connectivities(*edges)
-        h5ad.write_copy(path, cast(Path, request.data), request.key, str(graph.metric), *matrices)
+        h5ad.write_copy(path, cast(Path, data), key, str(graph.metric), *matrices)
     return graph
 
 
-def _with_flags(graph: StoredGraph, request: Request) -> StoredGraph:
-    if graph.kind and request.kind not in (None, graph.kind):
+def _check_purpose(subject: Subject, target: str, k: int | None) -> None:
+    graph = subject.graph
+    if graph.kind not in (None, subject.kind):
         raise InputError(
             f"this is a {graph.kind} graph, and --kind cannot change that. "
-            f"Make another with `knngraph build --kind {request.kind}`."
+            f"Make another with `knngraph build --kind {subject.kind}`."
         )
-    if graph.format == "knngraph" and request.metric not in (None, graph.metric):
+    if subject.is_ours and subject.metric != graph.metric:
         raise InputError(f"this graph's metric is {graph.metric}. Leave out --metric.")
-    likely: Kind = "search" if request.target in INDEXES else "knn"
-    return replace(graph, kind=graph.kind or request.kind or likely)
-
-
-def _check_request(graph: StoredGraph, request: Request) -> None:
-    target = request.target
-    if request.k is not None:
-        converters.require_true_neighbors(graph.kind, "-k")
+    if k is not None:
+        converters.require_true_neighbors(subject.kind, "-k")
     if target in MATRICES:
-        converters.require_true_neighbors(graph.kind, target)
-        converters.require_true_distances(request.metric or graph.metric, target)
-    if target in INDEXES and graph.kind == "knn":
+        converters.require_true_neighbors(subject.kind, target)
+        converters.require_true_distances(subject.metric, target)
+    if target in INDEXES and subject.kind == "knn":
         raise InputError(
-            f"{target} needs a search graph: in a kNN graph, a search cannot leave the cluster "
-            "where it starts. Build with --kind search."
+            f"{target} needs a search graph: in a kNN graph, a search cannot leave its cluster. "
+            + ("Build with --kind search." if graph.kind else "If this is one, pass --kind search.")
         )
-    if target == "h5ad" and not (request.data and identify(request.data) == "h5ad"):
+
+
+def _check_means(subject: Subject, target: str, k: int | None, data: Path | None) -> None:
+    if target == "h5ad" and not (data and identify(data) == "h5ad"):
         raise InputError("h5ad is written as a copy of the data. Pass the .h5ad file as --data.")
-    if request.data is None and graph.vectors is None:
+    if data is None and subject.graph.vectors is None:
         if target in INDEXES:
             raise InputError(f"{target} stores the vectors with the graph. Pass them as --data.")
-        if graph.format != "knngraph" and (target in MATRICES or (request.k and not graph.ordered)):
+        if not subject.is_ours and (target in MATRICES or (k and not subject.graph.ordered)):
             raise InputError("this export needs true distances. Pass the vectors as --data.")
     if target in LIBRARIES:
         import_extra(LIBRARIES[target], target)

@@ -48,7 +48,9 @@ def as_plain(subject: Subject, progress: Progress) -> StoredGraph:
         graph,
         neighbors=np.concatenate(ids),
         distances=None if values[0] is None else np.concatenate(values),
+        kind=subject.kind,
         metric=report.metric,
+        entry_point=subject.entry_point,
         vectors=pairing.vectors,
     )
 

@@ -1,14 +1,13 @@
 """`knngraph export`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
 from knngraph.cli.options import FILE, output_option, source_options
 from knngraph.errors import InputError
 from knngraph.formats.output import atomic_output, check_output
-from knngraph.formats.table import read_graph, read_vectors
-from knngraph.vocabulary import Kind, Metric
 
 TARGETS = ("npz", "ivecs", "ibin", "csr", "h5ad", "hnswlib", "faiss")
 TARGET_BY_SUFFIX = {f".{target}": target for target in TARGETS} | {".hnsw": "hnswlib"}
@@ -29,10 +28,7 @@ def export_command(
     k: int | None,
     data: Path | None,
     key: str | None,
-    graph_key: str | None,
-    format: str | None,
-    metric: Metric | None,
-    kind: Kind | None,
+    **source: Any,
 ) -> None:
     """Check GRAPH, and write it in another tool's format.
 
@@ -48,15 +44,14 @@ def export_command(
             f"cannot tell the format of {output}. Pass --to with one of: {', '.join(TARGETS)}."
         )
     check_output(output, graph_path, data)
-    graph = read_graph(graph_path, format=format, key=graph_key)
-    vectors = read_vectors(data, key) if data else None
 
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.export import Request, export_graph
+    from knngraph.export import export_graph
+    from knngraph.sources import open_subject
 
-    request = Request(target, k, metric, kind, data, key)
+    subject = open_subject(graph_path, data, key, **source)
     with terminal_progress() as progress, atomic_output(output) as draft:
-        written = export_graph(draft, graph, vectors, request, progress)
+        written = export_graph(draft, subject, target, k, data, key, progress)
     rows, degree = written.neighbors.shape
     shown = click.format_filename(output)
     click.echo(f"Wrote {shown}: {rows:,} rows of {degree} neighbours, as {target}")

@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 import click
 
+from knngraph.cli.audit_command import audit_command
 from knngraph.cli.build_command import build_command
 from knngraph.cli.export_command import export_command
 from knngraph.cli.gen_blobs_command import gen_blobs_command
@@ -47,6 +48,7 @@ def _fail(status: int, message: str) -> NoReturn:
     commands=[
         gen_blobs_command,
         build_command,
+        audit_command,
         export_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

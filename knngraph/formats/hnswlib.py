@@ -29,8 +29,8 @@ HEADER = np.dtype(
 )
 DELETED = 1
 MOST_LEVELS = 64
-NARROWEST = 4
-"""hnswlib draws a new item's level by 1 / ln(width / 2), which must be finite."""
+NARROWEST = 8
+"""Even a tiny graph leaves this much room for the links of items that are added later."""
 EF_CONSTRUCTION = 200
 NO_UPPER_LAYERS = (
     "Its header promises upper layers that its entry point lacks, as in cuVS's base-only export. "

@@ -108,5 +108,7 @@ def test_a_graph_with_faults_is_never_exported(run, graph, bad_id):
     ids[7, 8] = bad_id
     replace(SEARCH, neighbors=ids).save("bad.h5")
     np.save("bad.npy", ids)
-    assert "repair" in run(f"export {graph} --data x.npy -o g.hnswlib", status=1).stderr
+    assert (
+        "repair" in run(f"export {graph} --kind search --data x.npy -o g.hnswlib", status=1).stderr
+    )
     assert not Path("g.hnswlib").exists()

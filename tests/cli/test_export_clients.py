@@ -1,0 +1,154 @@
+"""Exports in the hands of the tools that they are for."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sample_files import points, true_neighbors
+from scipy import sparse
+from sklearn.datasets import make_blobs
+from sklearn.metrics import adjusted_rand_score
+from truth import all_distances, comparable, hit_shares
+
+from knngraph.fingerprint import fingerprint
+from knngraph.graph import Graph
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
+K, BEAM = 10, 64
+
+
+def load_hnswlib(path, metric, dimensions):
+    space = {"euclidean": "l2", "cosine": "cosine", "inner-product": "ip"}[metric]
+    index = pytest.importorskip("hnswlib").Index(space, dimensions)
+    index.load_index(path)
+    index.set_ef(BEAM)
+    return index
+
+
+def search_hnswlib(path, metric, queries):
+    return load_hnswlib(path, metric, queries.shape[1]).knn_query(queries, K)[0].astype(int)
+
+
+def search_faiss(path, metric, queries):
+    index = pytest.importorskip("faiss").read_index(path)
+    assert index.hnsw.efSearch == BEAM
+    return index.search(queries, K)[1]
+
+
+SEARCHES = {"hnswlib": search_hnswlib, "faiss": search_faiss}
+
+
+def search_recalls(run, x, queries, metric, flags=""):
+    pytest.importorskip("hnswlib"), pytest.importorskip("faiss")
+    np.save("x.npy", x)
+    run(f"build x.npy -o g.h5 --metric {metric} {flags}")
+    truth = all_distances(comparable(queries, metric), comparable(x, metric), metric)
+    recalls = {}
+    for client, search in SEARCHES.items():
+        run(f"export g.h5 --data x.npy -o g.{client}")
+        ids = search(f"g.{client}", metric, queries)
+        assert ids.min() >= 0
+        recalls[client] = hit_shares(truth, ids).mean()
+    print(metric, x.shape, recalls)
+    return recalls.values()
+
+
+@pytest.mark.parametrize(("metric", "flags"), [("euclidean", ""), ("cosine", "-k 63")])
+def test_stock_indexes_find_their_way_among_separated_blobs(run, metric, flags):
+    x = make_blobs(7800, 32, centers=50, random_state=0)[0].astype("f4")
+    x *= np.random.default_rng(0).lognormal(size=(len(x), 1)) if metric == "cosine" else 1
+    assert min(search_recalls(run, x[300:], x[:300], metric, flags)) >= 0.98
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "inner-product"])
+def test_stock_indexes_search_a_tiny_graph(run, metric):
+    assert min(search_recalls(run, points(12), points(30), metric)) == 1
+
+
+@pytest.mark.large
+def test_stock_indexes_on_the_full_blobs(run):
+    x = make_blobs(101_000, 200, centers=50, random_state=0)[0].astype("f4")
+    assert min(search_recalls(run, x[1000:], x[:1000], "euclidean")) >= 0.98
+
+
+@pytest.mark.large
+@pytest.mark.skipif(not FASHION.exists(), reason="needs Debian's dataset-fashion-mnist")
+def test_stock_indexes_on_fashion_mnist(run):
+    x, queries = (
+        np.frombuffer(gzip.decompress(path.read_bytes()), "u1", offset=16).reshape(-1, 784)
+        for path in (FASHION / f"{part}-images-idx3-ubyte.gz" for part in ("train", "t10k"))
+    )
+    assert min(search_recalls(run, x, queries[:1000].astype("f4"), "euclidean")) >= 0.98
+
+
+@pytest.mark.parametrize("rows", [2, 1000])
+def test_hnswlib_can_add_items_to_an_export(run, rows):
+    x = points(rows + 300)
+    np.save("x.npy", x[:rows])
+    run("build x.npy -o g.h5")
+    run("export g.h5 --data x.npy -o g.hnswlib")
+    index = load_hnswlib("g.hnswlib", "euclidean", x.shape[1])
+    index.resize_index(len(x))
+    index.add_items(x[rows:], np.arange(rows, len(x)), num_threads=1)
+    assert (index.knn_query(x, 1)[0][:, 0] == np.arange(len(x))).mean() >= 0.95
+
+
+@pytest.fixture
+def cells(run):
+    """Four kinds of cell, a few of them twins, exported with their true neighbours."""
+    anndata = pytest.importorskip("anndata")
+    x, labels = make_blobs(400, 10, centers=4, random_state=0)
+    x[-5:], labels[-5:] = x[:5], labels[:5]
+    x = x.astype("f4")
+    anndata.AnnData(
+        sparse.random(400, 60, 0.1, "csr", random_state=0),
+        obs={"label": labels},
+        obsm={"X_pca": x},
+        uns={"note": "kept", "neighbors": {"stale": 1}},
+    ).write_h5ad("cells.h5ad")
+    Graph(*true_neighbors(x, 14), "knn", "euclidean", None, fingerprint(x), {}).save("g.h5")
+    original = Path("cells.h5ad").read_bytes()
+    run("export g.h5 --data cells.h5ad -o out.h5ad")
+    assert Path("cells.h5ad").read_bytes() == original
+    return anndata.read_h5ad("out.h5ad")
+
+
+def test_h5ad_keeps_all_else_and_passes_its_own_audit(run, cells):
+    original = pytest.importorskip("anndata").read_h5ad("cells.h5ad")
+    assert (cells.X != original.X).nnz == 0
+    assert cells.obs.equals(original.obs)
+    assert cells.uns["note"] == "kept"
+    assert cells.uns["neighbors"]["params"]["n_neighbors"] == 15
+    run("audit out.h5ad --min-recall 1")
+
+
+def test_connectivities_are_umaps_own(cells):
+    fuzzy_set = pytest.importorskip("umap.umap_").fuzzy_simplicial_set
+    rows = cells.obsp["distances"]
+    ids = np.c_[np.arange(400), rows.indices.reshape(400, 14)]
+    distances = np.c_[np.zeros(400), rows.data.reshape(400, 14)]
+    expected = fuzzy_set(cells.obsm["X_pca"], 15, 0, None, knn_indices=ids, knn_dists=distances)[0]
+    assert abs(cells.obsp["connectivities"] - expected).max() < 1e-4
+
+
+def separates(embedding, labels):
+    return (labels[true_neighbors(embedding, 1)[0][:, 0]] == labels).mean() > 0.99
+
+
+def test_scanpy_embeds_and_clusters_the_h5ad(cells):
+    scanpy, labels = pytest.importorskip("scanpy"), cells.obs["label"].to_numpy()
+    scanpy.tl.umap(cells, maxiter=100)
+    scanpy.tl.leiden(cells, resolution=0.1, flavor="igraph", n_iterations=2)
+    assert separates(cells.obsm["X_umap"], labels)
+    assert adjusted_rand_score(labels, cells.obs["leiden"]) == 1
+
+
+@pytest.mark.filterwarnings("ignore:precomputed_knn.2.", "ignore:n_jobs", "ignore::FutureWarning")
+def test_umap_embeds_from_our_neighbours_alone():
+    x, labels = make_blobs(400, 10, centers=4, random_state=0)
+    graph = Graph(*true_neighbors(x, 14), "knn", "euclidean", None, fingerprint(x), {})
+    umap = pytest.importorskip("umap").UMAP(
+        15, precomputed_knn=graph.to_umap(), n_epochs=100, init="random", random_state=0
+    )
+    assert separates(umap.fit_transform(points(400)), labels)  # these rows say nothing of labels
