@@ -60,19 +60,29 @@ def assert_valid(graph, x):
     assert not wrong.any(), f"{wrong.sum()} distances are wrong: {stored[wrong]} for {true[wrong]}"
 
 
-def hit_shares(distances, ids):
-    """Per row of `distances`, the share of its k `ids` no farther than the k-th nearest."""
-    k = ids.shape[1]
-    kth = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
-    return (np.take_along_axis(distances, ids, axis=1) <= kth + TIE * np.abs(kth)).mean(axis=1)
-
-
 def row_recalls(graph, x, rows):
     """The kNN recall of each of `rows`. A tie with the true k-th distance is a hit."""
     x, ids, rows = comparable(x, graph.metric), on_host(graph.neighbors), np.asarray(rows)
-    recalls = []
+    k, recalls = ids.shape[1], []
+    rounding = 1e-14 * (graph.metric == "cosine")  # of 1 - cosine, for parallel rows
     for batch in np.array_split(rows, 1 + len(rows) * len(x) // 20_000_000):
         distances = all_distances(x[batch], x, graph.metric)
         distances[np.arange(len(batch)), batch] = np.inf
-        recalls.append(hit_shares(distances, ids[batch]))
+        kth = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
+        found = np.take_along_axis(distances, ids[batch], axis=1)
+        recalls.append((found <= kth + TIE * np.abs(kth) + rounding).mean(axis=1))
     return np.concatenate(recalls)
+
+
+def assert_recall(graph, x, target=0.95, among=None, samples=400):
+    """A sample of the rows `among` (by default all) is not significantly short of the target."""
+    rows = np.random.default_rng(1).permutation(len(x) if among is None else among)
+    recalls = row_recalls(graph, x, rows[:samples])
+    error = recalls.std() * np.sqrt(1 / len(recalls) - 1 / len(rows))
+    assert recalls.mean() + 3 * error >= target, f"recall {recalls.mean():.4f} +- {error:.4f}"
+
+
+def assert_same(graph, other):
+    np.testing.assert_array_equal(on_host(graph.neighbors), on_host(other.neighbors))
+    np.testing.assert_array_equal(on_host(graph.distances), on_host(other.distances))
+    assert graph.entry_point == other.entry_point

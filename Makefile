@@ -1,0 +1,68 @@
+# Each target installs what it needs into .venv. With PYTHON=..., that interpreter is used as it
+# is and nothing is installed. ARGS=... goes to pytest or to the script.
+
+SHELL := bash
+.SHELLFLAGS := -o pipefail -c
+.PHONY: demo lint test test-gpu test-large sanitize memcheck racecheck bench figures
+
+ifndef PYTHON
+PYTHON := .venv/bin/python
+RUNTIME := .venv/runtime.done
+DEV := .venv/dev.done
+BENCH := .venv/bench.done
+endif
+
+DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA Version: *([0-9]+).*/\1/p')
+GPU_EXTRA = $(if $(filter-out 10 11,$(DRIVER_CUDA)),$(if $(filter 12,$(DRIVER_CUDA)),cu12,cu13))
+INSTALL := $(PYTHON) -m pip install --quiet
+PYTEST := $(PYTHON) -m pytest
+# The workers share the cores, so each keeps to one thread.
+PYTEST_GPU := env OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTEST) --require-gpu -m 'gpu and not large'
+
+demo: $(RUNTIME) | data
+	$(PYTHON) -m knngraph gen-blobs data/extreme.npy --extreme-fraction 0.1
+	$(PYTHON) -m knngraph build data/extreme.npy -o data/extreme.h5
+	$(PYTHON) -m knngraph audit data/extreme.h5 --data data/extreme.npy
+
+lint: $(DEV)
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m mypy
+
+test: $(DEV)
+	$(PYTEST) $(ARGS)
+
+test-gpu: $(DEV)
+	$(PYTEST_GPU) --numprocesses logical --maxprocesses 12 --dist worksteal $(ARGS)
+
+test-large: $(DEV)
+	$(PYTEST) -m large $(ARGS)
+
+sanitize: $(DEV)
+	$(MAKE) --jobs 2 --keep-going --output-sync memcheck racecheck
+
+# CuPy raises failed API calls itself. The log is read so that a warning fails the run too.
+memcheck racecheck: $(DEV) | data
+	compute-sanitizer --tool $@ --error-exitcode 1 --target-processes all --report-api-errors no \
+		$(PYTEST_GPU) --no-memory-pool --numprocesses 6 tests/backends $(ARGS) 2>&1 | tee data/$@.log
+	grep -q 'SUMMARY: 0 ' data/$@.log && ! grep 'SUMMARY: [1-9]' data/$@.log
+
+bench figures: $(BENCH)
+	PYTHONPATH=.:$$PYTHONPATH $(PYTHON) datasets/$@.py $(ARGS)
+
+data:
+	mkdir -p $@
+
+.venv/runtime.done: pyproject.toml
+	python3 -m venv .venv
+	$(INSTALL) 'pip>=25.1'
+	$(INSTALL) --editable '.$(GPU_EXTRA:%=[%])'
+	touch $@
+
+.venv/dev.done: .venv/runtime.done
+	$(INSTALL) --editable '.[clients]' --group dev $(if $(GPU_EXTRA),,--group nvrtc)
+	touch $@
+
+.venv/bench.done: .venv/runtime.done
+	$(INSTALL) --group bench
+	touch $@

@@ -1,0 +1,97 @@
+"""The one recall by which every library is scored: float64, ties count, and none of our search."""
+
+import math
+
+import numpy as np
+
+from knngraph.arrays import Array, namespace, spans, to_host
+from knngraph.vocabulary import Metric
+
+TIE = 1e-6
+
+
+def unit_rows(x: Array) -> Array:
+    """Each row at length 1; a zero row stays zero."""
+    xp = namespace(x)
+    lengths = xp.sqrt((x * x).sum(axis=1, keepdims=True))
+    return x / xp.where(lengths > 0, lengths, 1)
+
+
+class Truth:
+    """Each query's true k-th distance to the rows of `x`, on the device that holds them.
+
+    `own` gives, for queries that are rows of `x`, the row that each one is: it does not count.
+    """
+
+    def __init__(
+        self, x: Array, queries: Array, k: int, metric: Metric, own: Array | None = None
+    ) -> None:
+        self.xp, self.x, self.k, self.metric, self.own = namespace(x), x, k, metric, own
+        self.batch = 2**24 if self.xp is np else 2**28
+        self.queries = self._widened(queries)
+        self.kth = self._distances(self._nearest()).max(axis=1, keepdims=True)
+
+    def recalls(self, ids: Array) -> Array:
+        """For each query, the share of k that its first k `ids` found, on the host.
+
+        A query's own row is passed over. A repeat or an id out of range is a miss.
+        """
+        xp, ids = self.xp, self.xp.asarray(ids).astype(np.int64)
+        if self.own is not None:
+            is_own = ids == self.own[:, None]
+            own_last = is_own.astype(np.int32).argsort(axis=1, kind="stable")
+            ids = xp.take_along_axis(xp.where(is_own, -1, ids), own_last, axis=1)
+        ids = xp.sort(ids[:, : self.k], axis=1)
+        hits = (ids >= 0) & (ids < len(self.x))
+        hits[:, 1:] &= ids[:, 1:] != ids[:, :-1]
+        hits &= self._distances(ids * hits) <= self.kth + TIE * abs(self.kth)
+        return to_host(hits.sum(axis=1)) / self.k
+
+    def _widened(self, rows: Array) -> Array:
+        rows = rows.astype(np.float64)
+        return unit_rows(rows) if self.metric == "cosine" else rows
+
+    def _distances(self, ids: Array) -> Array:
+        """By direct differences."""
+        distances = self.xp.empty(ids.shape)
+        for span in spans(len(ids), self.batch // (ids.shape[1] * self.x.shape[1])):
+            rows = self._widened(self.x[ids[span].ravel()]).reshape(*ids[span].shape, -1)
+            if self.metric == "euclidean":
+                rows -= self.queries[span, None]
+                rows *= rows
+                distances[span] = self.xp.sqrt(rows.sum(axis=2))
+            else:
+                rows *= self.queries[span, None]
+                distances[span] = (self.metric == "cosine") - rows.sum(axis=2)
+        return distances
+
+    def _nearest(self) -> Array:
+        """The k best rows lie in the k groups with the best minima, so only those are sorted."""
+        xp, (n, dimensions) = self.xp, self.x.shape
+        groups = math.isqrt(n * self.k)
+        members = -(-n // groups)
+        rows, offsets = xp.zeros((members * groups, dimensions)), xp.zeros(members * groups)
+        offsets[n:] = np.inf
+        for span in spans(n, self.batch // dimensions):
+            rows[span] = self._widened(self.x[span])
+            if self.metric == "euclidean":
+                offsets[span] = (rows[span] ** 2).sum(axis=1) / 2
+
+        nearest = xp.empty((len(self.queries), self.k), np.int64)
+        for span in spans(len(nearest), self.batch // n):
+            scores = self.queries[span] @ rows.T
+            xp.subtract(offsets, scores, out=scores)
+            if self.own is not None:
+                scores[xp.arange(len(scores)), self.own[span]] = np.inf
+            minima = scores.reshape(-1, members, groups).min(axis=1)
+            best = minima.argsort(axis=1)[:, None, : self.k]
+            ids = (best + groups * xp.arange(members)[:, None]).reshape(len(scores), -1)
+            order = xp.take_along_axis(scores, ids, axis=1).argsort(axis=1)
+            nearest[span] = xp.take_along_axis(ids, order[:, : self.k], axis=1)
+        return nearest
+
+
+def knn_truth(x: Array, k: int, metric: Metric, rows: Array | None = None) -> Truth:
+    """The truth for the given rows of a kNN graph, by default all."""
+    own = namespace(x).asarray(np.arange(len(x)) if rows is None else rows)
+    return Truth(x, x[own], k, metric, own)

@@ -1,0 +1,206 @@
+"""The benchmark data. Run as a script, it saves the named sets as .npy files under data/.
+
+fashion is Fashion-MNIST, by Han Xiao, Kashif Rasul and Roland Vollgraf of Zalando Research (MIT
+licence). sift is computed from the photographs in Debian's lomiri-wallpapers-16.04, whose
+copyright file names each photographer (CC BY 4.0, CC BY-SA 4.0 and CC0).
+"""
+
+import gzip
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+import numpy as np
+from sklearn.datasets import make_blobs
+
+from knngraph.arrays import Array, spans
+from knngraph.blobs import spiked_blobs
+from knngraph.vocabulary import Metric
+
+DATA = Path(__file__).resolve().parent.parent / "data"
+QUERIES = 2000
+
+
+class Dataset(NamedTuple):
+    rows: Array
+    queries: Array
+    """Not among the rows."""
+    metric: Metric = "euclidean"
+
+
+class Order(NamedTuple):
+    """What a recipe is asked for."""
+
+    n: int
+    xp: Any
+    """numpy or cupy, for a recipe that can generate on the GPU."""
+    sources: Path
+    """A folder that holds the photographs and the Fashion-MNIST files, at any depth."""
+
+
+def with_nudged_queries(rows: Array) -> Dataset:
+    """For sets that have no queries of their own: some of the rows, each moved a little."""
+    return Dataset(rows, rows[np.random.default_rng(0).permutation(len(rows))[:QUERIES]] + 0.01)
+
+
+def blobs(n: int, spiked_share: float = 0) -> Array:
+    return spiked_blobs(n, features=200, centers=50, fraction=spiked_share, scale=1e6, seed=0)
+
+
+def extreme(n: int) -> Array:
+    """Blobs in which each of the first tenth of the rows has one value of up to a million."""
+    return blobs(n, spiked_share=0.1)
+
+
+def small_clusters(n: int) -> Array:
+    """Far-apart clusters of 40 to 200 rows: 500 of them in 60,000 rows."""
+    sizes = np.random.default_rng(0).integers(40, 201, n // 120)
+    return make_blobs(sizes, 64, random_state=0)[0].astype(np.float32)
+
+
+def zero_rows(n: int) -> Array:
+    """A Gaussian cloud with 30% of the rows at its centre."""
+    random = np.random.default_rng(0)
+    x = random.standard_normal((n, 32), dtype=np.float32)
+    x[random.random(n) < 0.3] = 0
+    return x
+
+
+def near_copies(n: int) -> Array:
+    """A manifold with 30% of the rows almost equal to the first."""
+    x, random = manifold(n, 64), np.random.default_rng(0)
+    copies = random.permutation(n)[: 3 * n // 10]
+    x[copies] = x[0] + 1e-3 * random.standard_normal((len(copies), 64))
+    return x
+
+
+def manifold(n: int, dimensions: int, xp: Any = np, seed: int = 1) -> Array:
+    """Like embeddings: 64 Gaussians in 16 dimensions, bent by a random network, plus noise.
+
+    `seed` picks the rows, all from one surface. CuPy draws other rows than NumPy does.
+    """
+    surface = np.random.default_rng(0)
+    centres = xp.asarray(surface.standard_normal((64, 16)), np.float32)
+    hidden = xp.asarray(surface.standard_normal((16, 256)) / 4, np.float32)
+    output = xp.asarray(surface.standard_normal((256, dimensions)) / 16, np.float32)
+    random, x = xp.random.default_rng(seed), xp.empty((n, dimensions), np.float32)
+    for span in spans(n, 500_000):
+        part = x[span]
+        latent = centres[random.integers(0, len(centres), len(part))]
+        latent += random.standard_normal(latent.shape, dtype=np.float32)
+        part[:] = xp.tanh(latent @ hidden) @ output
+        part += 0.05 * random.standard_normal(part.shape, dtype=np.float32)
+    return x
+
+
+def embeddings(dimensions: int, order: Order) -> Dataset:
+    rows = manifold(order.n, dimensions, order.xp)
+    return Dataset(rows, manifold(QUERIES, dimensions, order.xp, seed=2))
+
+
+def fashion(order: Order) -> Dataset:
+    def images(part: str) -> Array:
+        path = source_files(order.sources, f"{part}-images-idx3-ubyte.gz", "dataset-fashion-mnist")
+        header = 16
+        return np.frombuffer(gzip.decompress(path[0].read_bytes())[header:], np.uint8)
+
+    train, test = (images(part).reshape(-1, 28 * 28) for part in ("train", "t10k"))
+    return Dataset(train[: order.n], test[:QUERIES])
+
+
+def sift(order: Order) -> Dataset:
+    cache = DATA / "sift-descriptors.npy"
+    if not cache.exists():
+        photographs = source_files(order.sources, "*.jpg", "lomiri-wallpapers-16.04")
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # gigabytes a photograph
+            found = np.concatenate(list(pool.map(descriptors, photographs)))
+        DATA.mkdir(exist_ok=True)
+        np.save(cache, found[np.random.default_rng(0).permutation(len(found))])
+    shuffled = np.load(cache)
+    return Dataset(shuffled[:-QUERIES][: order.n], shuffled[-QUERIES:])
+
+
+def descriptors(photograph: Path) -> Array:
+    import cv2
+
+    grey = cv2.imread(str(photograph), cv2.IMREAD_GRAYSCALE)
+    detector = cv2.SIFT.create(contrastThreshold=0.004)
+    return detector.detectAndCompute(grey, None)[1].astype(np.uint8)
+
+
+def source_files(sources: Path, pattern: str, package: str) -> list[Path]:
+    """The files under `sources` that match, unpacked from a Debian package if there are none."""
+    if not any(sources.rglob(pattern)):
+        sources.mkdir(parents=True, exist_ok=True)
+        try:
+            with tempfile.TemporaryDirectory() as folder:
+                subprocess.run(["apt-get", "download", package], cwd=folder, check=True)
+                subprocess.run(["dpkg-deb", "-x", *Path(folder).iterdir(), sources], check=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            raise click.ClickException(
+                f"{sources} holds no {pattern}, and Debian's {package} could not be fetched "
+                f"({error}). Unpack it there, or give another folder as --sources."
+            ) from error
+    return sorted(sources.rglob(pattern))
+
+
+def nudged(make_rows: Callable[[int], Array], order: Order) -> Dataset:
+    return with_nudged_queries(make_rows(order.n))
+
+
+RECIPES: dict[str, tuple[int, Callable[[Order], Dataset]]] = {
+    "sift": (1_000_000, sift),
+    "fashion": (60_000, fashion),
+    "m96": (10_000_000, partial(embeddings, 96)),
+    "m128": (1_000_000, partial(embeddings, 128)),
+    "m384": (1_000_000, partial(embeddings, 384)),
+    "m768": (1_000_000, partial(embeddings, 768)),
+    "m200k": (200_000, partial(embeddings, 128)),
+    "extreme": (100_000, partial(nudged, extreme)),
+    "blobs": (100_000, partial(nudged, blobs)),
+    "small-clusters": (60_000, partial(nudged, small_clusters)),
+    "zero-rows": (50_000, partial(nudged, zero_rows)),
+    "near-copies": (50_000, partial(nudged, near_copies)),
+}
+
+
+def load(
+    name: str, xp: Any = np, most_rows: int | None = None, sources: Path = DATA / "sources"
+) -> Dataset:
+    """A set as float32 arrays of the module `xp`."""
+    size, recipe = RECIPES[name]
+    made = recipe(Order(min(size, most_rows or size), xp, sources))
+    return Dataset(xp.asarray(made.rows, np.float32), xp.asarray(made.queries, np.float32))
+
+
+sources_option = click.option(
+    "--sources",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=DATA / "sources",
+    help="Folder with the photographs and Fashion-MNIST. What it lacks is fetched with apt-get.",
+)
+rows_option = click.option(
+    "--rows", "most_rows", type=click.IntRange(1000), help="Use at most this many rows of a set."
+)
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, type=click.Choice(list(RECIPES)))
+@rows_option
+@sources_option
+def main(names: tuple[str, ...], most_rows: int | None, sources: Path) -> None:
+    """Save the named sets as data/NAME.npy."""
+    DATA.mkdir(exist_ok=True)
+    for name in names:
+        np.save(DATA / f"{name}.npy", load(name, np, most_rows, sources).rows)
+        click.echo(DATA / f"{name}.npy")
+
+
+if __name__ == "__main__":
+    main()
