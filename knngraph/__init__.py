@@ -7,6 +7,7 @@ from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError,
 
 if TYPE_CHECKING:
     from knngraph.api import build
+    from knngraph.auditing import audit
     from knngraph.graph import Graph, load
     from knngraph.sampler import WeightedSampler
     from knngraph.transformer import KNeighborsTransformer
@@ -20,6 +21,7 @@ __all__ = [
     "MachineError",
     "RecallWarning",
     "WeightedSampler",
+    "audit",
     "build",
     "load",
 ]
@@ -29,6 +31,7 @@ _HOMES = {
     "Graph": "graph",
     "KNeighborsTransformer": "transformer",
     "WeightedSampler": "sampler",
+    "audit": "auditing",
     "build": "api",
     "load": "graph",
 }

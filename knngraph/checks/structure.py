@@ -4,6 +4,7 @@ import numpy as np
 
 from knngraph.arrays import Array, namespace, spans
 from knngraph.checks.edges import BLOCK_EDGES, disorder, in_range, repeats
+from knngraph.checks.links import Links
 
 ROW_CHECKS = ("out_of_range", "self_edge", "repeated_id", "bad_distance", "unsorted")
 
@@ -42,15 +43,4 @@ def _count_entries(neighbors: Array, distances: Array) -> list[int]:
 
 
 def _count_reached(neighbors: Array, entry_point: int) -> int:
-    n, degree = neighbors.shape
-    seen = np.zeros(n, bool)
-    seen[entry_point] = True
-    pending, reached = [np.array([entry_point])], 1
-    while pending and reached < n:
-        ids = neighbors[pending.pop()].ravel()
-        ids = ids[in_range(ids, n)]
-        fresh = np.unique(ids[~seen[ids]])
-        seen[fresh] = True
-        reached += len(fresh)
-        pending += [fresh[part] for part in spans(len(fresh), BLOCK_EDGES // degree)]
-    return reached
+    return int(np.count_nonzero(Links(len(neighbors), neighbors).reach(np.array([entry_point]))))

@@ -1,0 +1,108 @@
+"""Works out a graph's conventions from a sample of its rows, before any row is judged by them."""
+
+from dataclasses import dataclass
+from typing import get_args
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.checks.distances import FORMS, OUR_FORMS, Form, is_filler, is_wrong, typical_error
+from knngraph.checks.links import NONE
+from knngraph.checks.recall import knn_recalls
+from knngraph.checks.space import Space, Survey
+from knngraph.checks.subject import Subject, pick_rows
+from knngraph.progress import Progress
+from knngraph.vocabulary import Metric
+
+SAMPLED_ROWS = 500
+ROWS_TO_GUESS_METRIC = 100
+CLEAR_LEAD = 0.02
+"""How much more recall another metric must give before it is believed instead of Euclidean."""
+UNRELATED_ERROR = 0.5
+
+
+@dataclass(frozen=True)
+class Conventions:
+    space: Space | None
+    form: Form | None
+    """What the stored values are, if there are vectors to tell by."""
+    form_error: float
+    """How far from that form a typical value is."""
+    falling: bool
+    includes_self: bool
+
+
+def find_conventions(subject: Subject, surveyed: Survey | None) -> Conventions:
+    rows = pick_rows(subject.n, SAMPLED_ROWS)
+    edges = subject.links.edges(rows)
+    values = None if subject.distances is None else subject.distances[rows]
+    space, form, error = None, None, 0.0
+    if surveyed is not None:
+        metrics: tuple[Metric, ...] = (subject.metric,) if subject.metric else get_args(Metric)
+        spaces = [Space(surveyed, metric) for metric in metrics]
+        if values is None:
+            space = _likeliest_space(subject, spaces)
+        else:
+            space, form, error = _likeliest_form(subject, spaces, rows, edges, values)
+    if subject.is_ours:
+        return Conventions(space, form, error, falling=False, includes_self=False)
+
+    falling = False
+    if form and error < UNRELATED_ERROR:
+        falling = form.falling
+    elif values is not None and subject.graph.ordered:
+        real = (edges != NONE) & ~is_filler(values)
+        pairs = real[:, 1:] & real[:, :-1]
+        after, before = values[:, 1:][pairs], values[:, :-1][pairs]
+        falling = bool((after < before).sum() > 2 * (after > before).sum())
+    includes_self = subject.kind == "knn" and _includes_self(space, rows, edges, values)
+    return Conventions(space, form, error, falling, includes_self)
+
+
+def _likeliest_form(
+    subject: Subject, spaces: list[Space], rows: Array, edges: Array, values: Array
+) -> tuple[Space, Form, float]:
+    fits = []
+    for space in spaces:
+        scores = space.scores(rows, edges)
+        forms = [OUR_FORMS[space.metric]] if subject.is_ours else FORMS
+        for form in (form for form in forms if form.metric == space.metric):
+            wrong = is_wrong(form, space, rows, edges, values, scores, strict=False)
+            is_right = 4 * wrong.sum() < ((edges != NONE) & (edges != rows[:, None])).sum()
+            fits.append((is_right, space, form, typical_error(form, edges, values, scores)))
+    # Values that are merely close under some metric may be so by chance: then the ids decide.
+    plausible = [fit for fit in fits if fit[0]]
+    if not plausible:
+        space = _likeliest_space(subject, spaces)
+        plausible = [fit for fit in fits if fit[1] is space]
+    # Rows of length 1 fit several forms, and rounding must not choose among them.
+    return min(plausible, key=lambda fit: round(fit[3], 2))[1:]
+
+
+def _likeliest_space(subject: Subject, spaces: list[Space]) -> Space:
+    """The first, unless the edges clearly lead to the nearest rows of another."""
+    if len(spaces) == 1:
+        return spaces[0]
+    rows = pick_rows(subject.n, ROWS_TO_GUESS_METRIC)
+    has_self = (subject.links.edges(rows) == rows[:, None]).any(axis=1).mean() > 0.5
+    best, to_beat = spaces[0], 0.0
+    for space in spaces:
+        if to_beat < 1:
+            recall = knn_recalls(subject, space, rows, bool(has_self), Progress()).mean()
+            if recall >= to_beat:
+                best, to_beat = space, recall + CLEAR_LEAD
+    return best
+
+
+def _includes_self(space: Space | None, rows: Array, edges: Array, values: Array | None) -> bool:
+    """Whether most rows that should hold themselves do. A row need not if others are as near
+    to it as it is to itself: its copies, or longer rows under the inner product."""
+    holds = (edges == rows[:, None]).any(axis=1)
+    if space is not None:
+        farthest = np.where(edges == NONE, -np.inf, space.scores(rows, edges)).max(axis=1)
+        should = space.with_ties(space.scores(rows, rows[:, None])[:, 0]) < farthest
+    elif values is not None:
+        should = ((edges != NONE) & (values != 0)).any(axis=1)
+    else:
+        should = (edges != NONE).any(axis=1)
+    return bool(holds.sum() >= (should & ~holds).sum())

@@ -1,0 +1,121 @@
+"""A report as one self-contained web page, with no script."""
+
+from collections.abc import Iterator
+from html import escape
+from pathlib import Path
+
+import numpy as np
+
+from knngraph.arrays import Array
+from knngraph.checks import plots
+from knngraph.checks.distances import is_filler
+from knngraph.checks.examination import Examination
+from knngraph.checks.links import NONE
+from knngraph.checks.report import (
+    HEADINGS,
+    Category,
+    Finding,
+    Report,
+    details,
+    outline,
+    recall_figures,
+    verdict,
+)
+from knngraph.checks.subject import pick_rows
+
+MOST_BARS = 50
+PLOTTED_ROWS = 500
+LISTED_ROWS = 20
+STYLE = """
+:root { color-scheme: light dark; --accent: light-dark(#2a64b0, #7db1f5); }
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 68rem; margin: 1.5rem auto; }
+body { padding: 0 1rem; overflow-wrap: anywhere; }
+header { border-left: 8px solid var(--verdict); padding: .1rem 1rem; }
+.PASSED { --verdict: light-dark(#1a7f37, #57c878); }
+.FAILED { --verdict: light-dark(#c62828, #ff7b72); }
+h1 { color: var(--verdict); margin: 0; }
+h2 { font-size: 1.15rem; margin: 1.5rem 0 .4rem; }
+p { margin: .15rem 0; }
+table { border-collapse: collapse; width: 100%; }
+th, td { border-top: 1px solid #8884; padding: .35rem 1rem .35rem 0; vertical-align: top; }
+th { font: 600 13px/22px ui-monospace, monospace; text-align: left; width: min(9rem, 25vw); }
+.fault th { color: var(--verdict); }
+.plots { display: grid; grid-template-columns: repeat(auto-fill, minmax(19rem, 1fr)); gap: 1rem; }
+figure { margin: 1.2rem 0 0; }
+figcaption { font-weight: 600; }
+text { fill: currentColor; font-size: 10px; }
+.grid { stroke: #8884; }
+.bar { fill: var(--accent); stroke: Canvas; stroke-width: .5; }
+.band { fill: var(--accent); opacity: .25; }
+.line { fill: none; stroke: var(--accent); stroke-width: 2; stroke-linecap: round; }
+"""
+
+
+def render_page(report: Report, exam: Examination, files: dict[str, Path]) -> str:
+    failed = ", ".join(check for check, count in report.faults.items() if count)
+    facts = [(role, str(path)) for role, path in files.items()] + recall_figures(report)
+    figures = "".join(
+        f"<figure><figcaption>{title}</figcaption>{svg}</figure>" for title, svg in _plots(exam)
+    )
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>{verdict(report)}: knngraph audit</title>
+<style>{STYLE}</style>
+<body class="{verdict(report)}">
+<header>
+<h1>{verdict(report)}{failed and f": {failed}"}</h1>
+<p>The audit of {outline(report)}</p>
+{_paragraphs(facts)}
+</header>
+<div class="plots">{figures}</div>
+{"".join(_section(report, category) for category in HEADINGS)}
+</html>
+"""
+
+
+def _paragraphs(facts: list[tuple[str, str]]) -> str:
+    return "".join(f"<p><b>{label}:</b> {escape(text)}</p>" for label, text in facts)
+
+
+def _section(report: Report, category: Category) -> str:
+    rows = "\n".join(_row(each) for each in report.findings if each["category"] == category)
+    return rows and f'<h2>{HEADINGS[category]}</h2>\n<table class="{category}">{rows}</table>\n'
+
+
+def _row(finding: Finding) -> str:
+    message, more = escape(finding["message"]), _paragraphs(details(finding, LISTED_ROWS))
+    return f"<tr><th>{finding['name']}</th><td>{message}{more}</td></tr>"
+
+
+def _plots(exam: Examination) -> Iterator[tuple[str, str]]:
+    in_degree = exam.scan.in_degree
+    step = int(in_degree.max()) // MOST_BARS + 1
+    counts = np.bincount(in_degree // step)
+    edges = np.arange(len(counts) + 1) * step - 0.5
+    yield "In-degree", plots.histogram(counts, edges, "incoming edges")
+    if exam.sample:
+        counts, edges = np.histogram(exam.sample.recalls, 21, (-0.025, 1.025))
+        yield "Recall of each sampled row", plots.histogram(counts, edges, "recall")
+    if (values := _values_by_rank(exam)).size:
+        name = "distance" if exam.conventions.space else "stored value"
+        low, middle, high = np.nanquantile(values, [0.1, 0.5, 0.9], axis=0)
+        yield "Distance by rank: median, 10% to 90%", plots.band(low, middle, high, "rank", name)
+
+
+def _values_by_rank(exam: Examination) -> Array:
+    """Some rows' true distances, or else the stored ones: nearest first, and then NaN."""
+    subject, space = exam.subject, exam.conventions.space
+    rows = pick_rows(subject.n, PLOTTED_ROWS)
+    edges = subject.links.edges(rows)
+    if space:
+        values, sign = space.distances(space.scores(rows, edges)), 1
+    elif subject.distances is not None:
+        values, sign = subject.distances[rows], -1 if exam.conventions.falling else 1
+    else:
+        return np.empty(0)
+    is_real = (edges != NONE) & (edges != rows[:, None]) & ~is_filler(values)
+    ranked = sign * np.sort(sign * np.where(is_real, values.astype(np.float64), np.nan))
+    return ranked[:, : is_real.sum(axis=1).max()]

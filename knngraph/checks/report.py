@@ -1,0 +1,97 @@
+"""What an audit returns."""
+
+import textwrap
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, NotRequired, TypedDict
+
+from knngraph.checks.recall import SEARCH_K, Recall
+from knngraph.checks.search import BEAM
+from knngraph.vocabulary import Kind, Metric
+
+Category = Literal["fault", "convention", "observation"]
+HEADINGS: dict[Category, str] = {
+    "fault": "Faults",
+    "convention": "Conventions",
+    "observation": "Observations",
+}
+ROWS_IN_TEXT = 10
+
+
+class Finding(TypedDict):
+    category: Category
+    name: str
+    message: str
+    rows: list[int]
+    """The first of the rows concerned, or the worst."""
+    consequence: NotRequired[str]
+    remedy: NotRequired[str]
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """The verdict on a graph. `print` it for the text that `knngraph audit` shows."""
+
+    passed: bool
+    faults: dict[str, int]
+    """A count for each check that could be run."""
+    kind: Kind
+    metric: Metric | None
+    rows: int
+    degree: int
+    knn_recall: Recall | None
+    search_recall: Recall | None
+    outlying_recall: Recall | None
+    findings: list[Finding]
+    statistics: dict[str, float]
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `knngraph audit --json` prints: the fields that are not None."""
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+    def __repr__(self) -> str:
+        lines = [f"{verdict(self)}: {outline(self)}"]
+        lines += [f"{name}: {figure}" for name, figure in recall_figures(self)]
+        for category, heading in HEADINGS.items():
+            findings = [finding for finding in self.findings if finding["category"] == category]
+            lines += ["", heading] if findings else []
+            for finding in findings:
+                lines += _wrap(f"{finding['name']}: {finding['message']}", "  ")
+                for label, text in details(finding, ROWS_IN_TEXT):
+                    lines += _wrap(f"{label}: {text}", "    ")
+        return "\n".join(lines)
+
+
+def verdict(report: Report) -> str:
+    return "PASSED" if report.passed else "FAILED"
+
+
+def outline(report: Report) -> str:
+    kind = "kNN" if report.kind == "knn" else "search"
+    metric = f", {report.metric}" if report.metric else ""
+    return f"a {kind} graph of {report.rows:,} rows x {report.degree:,}{metric}"
+
+
+def recall_figures(report: Report) -> list[tuple[str, str]]:
+    recalls = {
+        "kNN recall": report.knn_recall,
+        f"Search recall@{SEARCH_K}, beam {BEAM}": report.search_recall,
+        "Outlying rows alone": report.outlying_recall,
+    }
+    pattern = "{mean:.4f} (95% interval {low:.4f} to {high:.4f})"
+    return [(name, pattern.format_map(recall)) for name, recall in recalls.items() if recall]
+
+
+def details(finding: Finding, most_rows: int) -> list[tuple[str, str]]:
+    rows = finding["rows"]
+    parts = {
+        "Rows": ", ".join(map(str, rows[:most_rows])) + (", ..." if len(rows) > most_rows else ""),
+        "Breaks": finding.get("consequence"),
+        "Remedy": finding.get("remedy"),
+    }
+    return [(label, text) for label, text in parts.items() if text]
+
+
+def _wrap(text: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        text, 100, initial_indent=indent, subsequent_indent="      ", break_on_hyphens=False
+    )

@@ -1,0 +1,50 @@
+"""`knngraph audit`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from knngraph.cli.options import FILE, json_option, source_options
+
+
+@click.command("audit")
+@click.argument("graph", type=FILE)
+@source_options
+@click.option(
+    "--min-recall",
+    type=float,
+    metavar="R",
+    help="Recall below this is a fault. A search graph's is its search recall.  [default: 0.5]",
+)
+@click.option(
+    "--samples", default=1000, show_default=True, help="How many rows recall is measured on."
+)
+@json_option
+@click.option("--html", type=FILE, metavar="FILE", help="Also write the result as a web page.")
+def audit_command(
+    graph: Path,
+    data: Path | None,
+    min_recall: float | None,
+    samples: int,
+    as_json: bool,
+    html: Path | None,
+    **source: Any,
+) -> None:
+    """Tell whether GRAPH, from any library, can be trusted.
+
+    Every row's ids are checked. With --data, or an index that holds its vectors, so are the
+    distances, and recall is measured against exact answers. Exits with 1 if there are faults.
+    """
+    from knngraph.auditing import audit_subject
+    from knngraph.cli.terminal import terminal_progress
+    from knngraph.sources import open_subject
+
+    with terminal_progress() as progress:
+        progress.stage("read")
+        subject = open_subject(graph, data, **source)
+        report = audit_subject(subject, graph, data, min_recall, samples, html, progress)
+    click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)
+    if not report.passed:
+        raise SystemExit(1)
