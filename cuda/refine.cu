@@ -1,30 +1,22 @@
 // Exact distances to each query's candidates, and the k nearest of them. One warp a query; eight
 // lanes share a candidate. Ids are of type ID, and are tested at that width before any gather.
 #include "common.cuh"
+#include "faint.cuh"
 #include "select.cuh"
 
 enum { EUCLIDEAN, COSINE, INNER_PRODUCT };
 
-template <class Sum>
-__device__ __forceinline__ Sum compare_rows(const real* own, const real* other, int d) {
-  Sum sums[4] = {};
+__device__ __forceinline__ real compare_rows(const real* own, const real* other, int d) {
+  real sums[4] = {};
 #pragma unroll 4
   for (int column = threadIdx.x % 8 * 4; column < d; column += 32) {
     real a[4], b[4];
     load_values(a, own, column, d);
     load_values(b, other, column, d);
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-      const Sum gap = a[i] - b[i];
-      sums[i] += METRIC == INNER_PRODUCT ? (Sum)a[i] * b[i] : gap * gap;
-    }
+    for (int i = 0; i < 4; i++) sums[i] += METRIC == INNER_PRODUCT ? a[i] * b[i] : (a[i] - b[i]) * (a[i] - b[i]);
   }
   return lane_sum<1, 8>((sums[0] + sums[1]) + (sums[2] + sums[3]));
-}
-
-template <class Sum>
-__device__ __forceinline__ Sum distance_from(Sum sum) {
-  return METRIC == EUCLIDEAN ? sqrt(sum) : METRIC == COSINE ? sum / 2 : -sum;
 }
 
 KERNEL refine(const real* queries, const int* query_rows, i64 query_count, const real* base, i64 n, i64 d,
@@ -46,13 +38,10 @@ KERNEL refine(const real* queries, const int* query_rows, i64 query_count, const
     const int column = first + lane / 8;
     const u64 tag = column < count ? keys[column] : NO_KEY;
     const real* other = tag == NO_KEY ? own : base + (tag >> 1) * d;
-    const real sum = compare_rows<real>(own, other, d);
-    float distance = distance_from(sum);
-    const bool faint = tag != NO_KEY && abs(sum) < (real)0x1p-80;
-    if (__any_sync(WARP, faint)) {
-      const double precise = distance_from(compare_rows<double>(own, other, d));
-      if (faint) distance = precise == 0 ? 0 : copysign(max(abs(precise), 0x1p-126), precise);
-    }
+    const real sum = compare_rows(own, other, d);
+    float distance = METRIC == EUCLIDEAN ? sqrt(sum) : METRIC == COSINE ? sum / 2 : -sum;
+    if (METRIC != COSINE && tag != NO_KEY && abs(sum) < FAINT)
+      distance = faint_score<8>(own, other, d, METRIC == INNER_PRODUCT);
     __syncwarp();
     if (tag != NO_KEY && lane % 8 == 0) keys[column] = make_key(distance, tag);
   }

@@ -2,6 +2,7 @@
 // A thread holds 8 queries by 4 rows. With `dense` every score is stored; otherwise those that beat
 // the query's bound are appended.
 #include "common.cuh"
+#include "faint.cuh"
 #include "wave.cuh"
 
 constexpr int ROWS = 64, DEPTH = 16;
@@ -54,8 +55,12 @@ scan_direct(const Wave wave, const real* base, const int* members, bool dense) {
 #pragma unroll
         for (int j = 0; j < 4; j++) {
           const int column = first + first_row + j;
-          const u64 key = make_key(INNER ? -sums[i][j] : sqrt(sums[i][j]), first_position + column);
-          if (column >= span || key >= bound) continue;
+          if (column >= span) continue;
+          float score = INNER ? -sums[i][j] : sqrt(sums[i][j]);
+          if (!INNER && sums[i][j] < FAINT)
+            score = faint_score<1>(wave.vector(query), base + (i64)members[first_position + column] * d, d, false);
+          const u64 key = make_key(score, first_position + column);
+          if (key >= bound) continue;
           const int slot = dense ? column : atomicAdd(wave.counts + query, 1);
           if (slot < wave.capacity) wave.buffers[query * wave.capacity + slot] = key;
         }

@@ -21,7 +21,7 @@ from knngraph.stages.index import Index
 from knngraph.stages.knn import nearest_neighbors
 from knngraph.stages.optimize import merge_reverse_edges
 from knngraph.stages.partition import list_count, partition
-from knngraph.stages.prepare import Prepared, as_matrix, prepare, squares_vanished
+from knngraph.stages.prepare import Prepared, as_matrix, prepare
 from knngraph.stages.search import Search
 from knngraph.version import VERSION
 
@@ -31,14 +31,10 @@ def build_graph(x: object, settings: Settings, progress: Progress) -> Graph:
     settings = settings.fitted(*values.shape, progress)
     with machine_failures(), _device_of(values):
         backend = choose_backend(settings.device, progress)
-        clock, edges = Clock(backend, progress), None
-        for precise in (False, True):
-            with clock.stage("prepare"):
-                prepared = prepare(values, settings.metric, backend, progress, precise)
-            if edges := _edges(prepared, settings, clock):
-                break
-        assert edges is not None
-        ids, distances, entry_point, account = edges
+        clock = Clock(backend, progress)
+        with clock.stage("prepare"):
+            prepared = prepare(values, settings.metric, backend, progress)
+        ids, distances, entry_point, account = _edges(prepared, settings, clock)
         with clock.stage("audit"):
             ids, distances = prepared.reported(prepared.space.rows, ids, distances)
             _refuse_faults(count_faults(ids, distances, entry_point))
@@ -56,8 +52,8 @@ def build_graph(x: object, settings: Settings, progress: Progress) -> Graph:
 
 def _edges(
     prepared: Prepared, settings: Settings, clock: Clock
-) -> tuple[Array, Array, int | None, dict[str, Any]] | None:
-    """Ids, distances, entry point and account; None if float32 turned out too narrow."""
+) -> tuple[Array, Array, int | None, dict[str, Any]]:
+    """Ids, distances, entry point and the kNN stage's account."""
     whole, degree, k = prepared.space, settings.degree or 0, settings.k
     with clock.part("prepare"):
         allowed = k + 1 if settings.kind == "knn" else navigation.NAVIGABLE_COPIES
@@ -69,8 +65,6 @@ def _edges(
             "their edges"
         )
     knn = nearest_neighbors(space, copies, settings, clock)
-    if squares_vanished(space, knn.farthest):
-        return None
     ids, distances, order, account = knn.ids, knn.distances, knn.order, knn.account
     del knn
     if settings.kind == "knn":

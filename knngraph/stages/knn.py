@@ -26,7 +26,6 @@ LEAST_TRAINING_ROWS = 2048
 class Knn:
     ids: Array
     distances: Array | None
-    farthest: Array
     order: Array
     """The rows, near ones together."""
     account: dict[str, Any]
@@ -59,10 +58,10 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
         recalls.append(table.fill_stratum(outlying, LEAST_OUTLYING_SAMPLE, main.exact).recall)
     outlying_recall = recalls[1].interval() if len(outlying) else None
     _warn_if_short(recalls, settings.recall)
-    if copies is not None and settings.kind == "knn":
+    if copies is not None and table.distances is not None:
         # Each original stands for all its copies, so its answer has to be the true one.
         originals = space.xp.unique(copies.originals)
-        unsure = originals if space.inner else originals[table.farthest[originals] > 0]
+        unsure = originals if space.inner else originals[table.distances[originals, -1] > 0]
         if len(unsure) and not main.exact:
             table.fill(unsure, search.exact)
         recalls.append(Estimate(len(copies.surplus), 1.0, 0.0))
@@ -85,7 +84,7 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
             "refine_ratio": (main.effort.candidates - 1) / settings.k,
         },
     }
-    return Knn(table.ids, table.distances, table.farthest, order, account)
+    return Knn(table.ids, table.distances, order, account)
 
 
 def _warn_if_short(recalls: list[Estimate], target: float) -> None:

@@ -29,7 +29,7 @@ class Outcome:
 
 
 class NeighborTable:
-    """`distances` is kept only for a kNN graph; `farthest` is always its last column."""
+    """Every row's neighbours. Their `distances` are kept only for a kNN graph."""
 
     def __init__(
         self, search: Search, settings: Settings, clock: Clock, rng: np.random.Generator
@@ -38,7 +38,6 @@ class NeighborTable:
         xp, shape = search.space.xp, (len(search.space), search.k)
         self.ids = xp.empty(shape, np.int32)
         self.distances = xp.empty(shape, np.float32) if settings.kind == "knn" else None
-        self.farthest = xp.empty(len(search.space), np.float32)
 
     def fill(self, rows: Array, effort: Effort) -> None:
         self._clock.progress.stage("search", len(rows))
@@ -46,7 +45,7 @@ class NeighborTable:
         for batch, best in self._search.batches(rows, effort):
             with self._clock.part("refine"):
                 filled = rows[batch]
-                self.ids[filled], self.farthest[filled] = best.ids, best.distances[:, -1]
+                self.ids[filled] = best.ids
                 if self.distances is not None:
                     self.distances[filled] = best.distances
             self._clock.progress.advance(len(filled))

@@ -38,8 +38,7 @@ class Prepared:
             ((xp.isinf(distances[:, -1]) | xp.isinf(distances[:, 0])) & (ids[:, -1] >= 0)).any()
         ):
             raise _unfit("large")
-        only_float64_gets_there = self.space.metric == "euclidean" and self.space.x.itemsize == 8
-        if only_float64_gets_there and bool((distances == FLOAT32_TINY).any()):
+        if self.space.metric == "euclidean" and bool((distances == FLOAT32_TINY).any()):
             raise _unfit("small")
         return ids, distances
 
@@ -70,10 +69,7 @@ def as_matrix(values: Any) -> Array:
     return values
 
 
-def prepare(
-    values: Array, metric: Metric, backend: Backend, progress: Progress, precise: bool = False
-) -> Prepared:
-    """With `precise` the stages work in float64, whether or not the data seems to need it."""
+def prepare(values: Array, metric: Metric, backend: Backend, progress: Progress) -> Prepared:
     xp = backend.xp
     x = _without_loss(values, metric, xp)
     peaks, hashes = backend.survey(x)
@@ -85,16 +81,9 @@ def prepare(
         return Prepared(Space(backend, unit, metric), backend.survey(unit)[1], zero_rows)
     _refuse_unfit(x, largest, metric)
     smallest = float(xp.where(peaks > 0, peaks, 1).min())
-    if precise or smallest < SAFE_PEAKS[0] or largest > SAFE_PEAKS[1]:
+    if smallest < SAFE_PEAKS[0] or largest > SAFE_PEAKS[1]:
         x = x.astype(np.float64, copy=False)
     return Prepared(Space(backend, x, metric), hashes, None)
-
-
-def squares_vanished(space: Space, farthest: Array) -> bool:
-    """Whether rows of ordinary size differ by so little that float32 could not rank them."""
-    if space.metric != "euclidean" or space.x.itemsize == 8:
-        return False
-    return bool(((farthest > 0) & (farthest < 2.0**-55)).any())
 
 
 def _without_loss(values: Array, metric: Metric, xp: Any) -> Array:

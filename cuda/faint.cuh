@@ -1,0 +1,17 @@
+// A sum below FAINT may have lost terms to underflow, so its score is worked out again.
+constexpr real FAINT = 0x1p-80;
+
+// By LANES adjacent lanes together. A nonzero score never rounds to zero.
+template <int LANES>
+__device__ __noinline__ float faint_score(const real* a, const real* b, int d, bool inner) {
+  constexpr double MAGNIFY = 0x1p540;  // lifts even the smallest float64 difference into range
+  double sum = 0;
+  for (int column = lane_id() % LANES; column < d; column += LANES) {
+    const double gap = ((double)a[column] - b[column]) * MAGNIFY;
+    sum += inner ? (double)a[column] * b[column] : gap * gap;
+  }
+  const u32 group = ((1u << LANES) - 1) << (lane_id() & -LANES);
+  for (int bit = 1; bit < LANES; bit *= 2) sum += __shfl_xor_sync(group, sum, bit);
+  if (sum == 0) return 0;
+  return inner ? copysign(max(abs(sum), 0x1p-126), -sum) : max(sqrt(sum) / MAGNIFY, 0x1p-126);
+}
