@@ -29,11 +29,14 @@ def all_distances(queries, x, metric):
 
 
 def edge_distances(x, ids, metric):
-    """From each `comparable` row to the row that `ids` gives for it."""
-    if metric == "euclidean":
-        gaps = x[ids] - x
-        return np.sqrt(np.einsum("ij,ij->i", gaps, gaps))
-    return (metric == "cosine") - np.einsum("ij,ij->i", x[ids], x)
+    """From each `comparable` row to the rows that `ids` gives for it."""
+    sums, step = np.empty(ids.shape), 1 + 50_000 // (ids.shape[1] * x.shape[1])
+    for start in range(0, len(x), step):
+        rows, ends = x[start : start + step, None], x[ids[start : start + step]]
+        if metric == "euclidean":
+            rows = np.subtract(ends, rows, out=ends)
+        sums[start : start + step] = np.vecdot(rows, ends)
+    return np.sqrt(sums) if metric == "euclidean" else (metric == "cosine") - sums
 
 
 def assert_valid(graph, x):
@@ -49,7 +52,7 @@ def assert_valid(graph, x):
     farther, tied = stored[:, 1:] > stored[:, :-1], stored[:, 1:] == stored[:, :-1]
     assert (farther | (tied & (np.diff(ids) > 0))).all(), "a row is not ordered by (distance, id)"
 
-    true = np.column_stack([edge_distances(x, column, graph.metric) for column in ids.T])
+    true = edge_distances(x, ids, graph.metric)
     if graph.metric == "inner-product":
         lengths = np.linalg.norm(x, axis=1)
         allowed = 1e-4 * lengths[:, None] * lengths[ids]
@@ -60,17 +63,23 @@ def assert_valid(graph, x):
     assert not wrong.any(), f"{wrong.sum()} distances are wrong: {stored[wrong]} for {true[wrong]}"
 
 
+def hit_shares(distances, ids, rounding=0):
+    """Per row of `distances`, the share of its k `ids` no farther than the k-th nearest."""
+    k = ids.shape[1]
+    kth = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
+    found = np.take_along_axis(distances, ids, axis=1)
+    return (found <= kth + TIE * np.abs(kth) + rounding).mean(axis=1)
+
+
 def row_recalls(graph, x, rows):
     """The kNN recall of each of `rows`. A tie with the true k-th distance is a hit."""
     x, ids, rows = comparable(x, graph.metric), on_host(graph.neighbors), np.asarray(rows)
-    k, recalls = ids.shape[1], []
+    recalls = []
     rounding = 1e-14 * (graph.metric == "cosine")  # of 1 - cosine, for parallel rows
     for batch in np.array_split(rows, 1 + len(rows) * len(x) // 20_000_000):
         distances = all_distances(x[batch], x, graph.metric)
         distances[np.arange(len(batch)), batch] = np.inf
-        kth = np.partition(distances, k - 1, axis=1)[:, k - 1 : k]
-        found = np.take_along_axis(distances, ids[batch], axis=1)
-        recalls.append((found <= kth + TIE * np.abs(kth) + rounding).mean(axis=1))
+        recalls.append(hit_shares(distances, ids[batch], rounding))
     return np.concatenate(recalls)
 
 
