@@ -4,11 +4,11 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from sample_files import hdf5_bytes, points, true_neighbors
 
 from knngraph.errors import InputError
 from knngraph.fingerprint import fingerprint
 from knngraph.graph import Graph, load
+from sample_files import hdf5_bytes, points, true_neighbors
 
 X = points()
 KNN = Graph(*true_neighbors(X, 5), "knn", "euclidean", None, fingerprint(X), {"seed": 3})

@@ -1,15 +1,14 @@
 import numpy as np
 import pytest
-from sample_files import points
 from sklearn import neighbors
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
-from truth import all_distances, hit_shares
 
 from knngraph import InputError, KNeighborsTransformer
+from sample_files import points
 
 
 @parametrize_with_checks([KNeighborsTransformer(device="cpu")])
@@ -33,8 +32,8 @@ def test_it_agrees_with_scikit_learns_class(device, mode, k, metric):
 def test_new_rows_get_their_true_neighbours_among_many_fitted_ones(device):
     x, new = np.split(make_blobs(20_300, 16, centers=30, random_state=0)[0], [20_000])
     found = KNeighborsTransformer(9, device=device).fit(x).transform(new)
-    truth = all_distances(new, x, "euclidean")
-    assert hit_shares(truth, found.indices.reshape(300, 10)).min() == 1
+    expected = neighbors.KNeighborsTransformer(n_neighbors=9).fit(x).transform(new)
+    assert abs(found - expected).max() < 1e-4
 
 
 def test_dbscan_finds_the_blobs_in_a_pipeline():

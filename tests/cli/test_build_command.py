@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sample_files import hdf5_bytes, npy_bytes, npz_bytes, points, vecs_bytes
-from truth import assert_valid
 
 import knngraph
 from knngraph.graph import load
+from sample_files import hdf5_bytes, npy_bytes, npz_bytes, points, vecs_bytes
+from truth import assert_valid
 
 X = np.random.default_rng(0).integers(0, 2, (6000, 24)).astype("f4")
 

@@ -5,14 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sample_files import points, true_neighbors
 from scipy import sparse
 from sklearn.datasets import make_blobs
-from sklearn.metrics import adjusted_rand_score
-from truth import all_distances, comparable, hit_shares
+from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
 from knngraph.fingerprint import fingerprint
 from knngraph.graph import Graph
+from sample_files import points, true_neighbors
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
 K, BEAM = 10, 64
@@ -43,13 +42,15 @@ def search_recalls(run, x, queries, metric, flags=""):
     pytest.importorskip("hnswlib"), pytest.importorskip("faiss")
     np.save("x.npy", x)
     run(f"build x.npy -o g.h5 --metric {metric} {flags}")
-    truth = all_distances(comparable(queries, metric), comparable(x, metric), metric)
+    wide = queries.astype("f8")
+    truth = -wide @ x.T if metric == "inner-product" else pairwise_distances(wide, x, metric)
+    kth = np.partition(truth, K - 1)[:, K - 1 : K]
     recalls = {}
     for client, search in SEARCHES.items():
         run(f"export g.h5 --data x.npy -o g.{client}")
         ids = search(f"g.{client}", metric, queries)
         assert ids.min() >= 0
-        recalls[client] = hit_shares(truth, ids).mean()
+        recalls[client] = float((np.take_along_axis(truth, ids, 1) <= kth).mean())
     print(metric, x.shape, recalls)
     return recalls.values()
 

@@ -3,6 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import sparse
+from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
+
+from knngraph.fingerprint import fingerprint
+from knngraph.graph import Graph
 from sample_files import (
     bin_bytes,
     cagra_bytes,
@@ -10,11 +15,6 @@ from sample_files import (
     true_neighbors,
     vecs_bytes,
 )
-from scipy import sparse
-from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
-
-from knngraph.fingerprint import fingerprint
-from knngraph.graph import Graph
 
 X = np.random.default_rng(0).random((200, 3), dtype="f4")
 IDS, DISTANCES = true_neighbors(X, 9)

@@ -4,10 +4,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import sample_files as files
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import sample_files as files
 from knngraph.errors import InputError
 from knngraph.formats.table import read_graph, read_vectors
 

@@ -3,12 +3,12 @@ import resource
 
 import numpy as np
 import pytest
-from sample_files import points, true_neighbors
 
 from knngraph.errors import InputError, MachineError
 from knngraph.formats.output import atomic_output, check_output
 from knngraph.formats.stored import StoredGraph
 from knngraph.formats.table import format_module
+from sample_files import points, true_neighbors
 
 X = points(100)
 GRAPH = StoredGraph(

@@ -2,6 +2,10 @@ import sys
 
 import numpy as np
 import pytest
+from scipy import sparse
+
+from knngraph.errors import InputError
+from knngraph.formats.table import read_graph
 from sample_files import (
     bin_bytes,
     cagra_bytes,
@@ -15,10 +19,6 @@ from sample_files import (
     true_neighbors,
     vecs_bytes,
 )
-from scipy import sparse
-
-from knngraph.errors import InputError
-from knngraph.formats.table import read_graph
 
 X = points()
 IDS, DISTANCES = true_neighbors(X, 4)

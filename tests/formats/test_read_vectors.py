@@ -4,12 +4,12 @@ import pickle
 import h5py
 import numpy as np
 import pytest
-from sample_files import bin_bytes, hdf5_bytes, npy_bytes, npz_bytes, points, vecs_bytes
 from scipy import sparse
 
 from knngraph.errors import InputError
 from knngraph.fingerprint import fingerprint
 from knngraph.formats.table import read_vectors
+from sample_files import bin_bytes, hdf5_bytes, npy_bytes, npz_bytes, points, vecs_bytes
 
 X = np.random.default_rng(0).integers(0, 100, (150, 7)).astype("f4")
 
