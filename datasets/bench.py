@@ -80,7 +80,7 @@ class Race:
             test = SearchTest(self.x, data.queries, self.metric)
             self.score = partial(test.recalls, beam=SEARCH_BEAM)
         else:
-            sample = np.random.default_rng(0).permutation(len(self.x))[:SCORED_ROWS]
+            sample = sets.sample(len(self.x), SCORED_ROWS)
             truth = knn_truth(self.x, job.degree, self.metric, sample)
             self.score = lambda ids: truth.recalls(ids[truth.own])
 

@@ -38,7 +38,7 @@ class Lab:
 
 def sampled_recall(x: Array, k: int, among: int) -> Callable[[knngraph.Graph], str]:
     """Scores a kNN graph on a sample of its first `among` rows."""
-    truth = knn_truth(x, k, "euclidean", np.random.default_rng(0).permutation(among)[:SCORED_ROWS])
+    truth = knn_truth(x, k, "euclidean", sets.sample(among, SCORED_ROWS))
     return lambda graph: f"{truth.recalls(graph.neighbors[truth.own]).mean():.4f}"
 
 

@@ -8,7 +8,7 @@ import importlib.util
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from knngraph.arrays import Array, namespace, spans
 
@@ -124,7 +124,8 @@ def faiss_ivf(x: Array, shape: Shape, probes: int, codec: str, tuning: str = "")
     index = faiss.index_factory(x.shape[1], f"IVF{shape.lists},{codec}")
     index.train(x)
     index.add(x)
-    faiss.ParameterSpace().set_index_parameters(index, f"nprobe={probes}{tuning}")
+    parameters: Any = faiss.ParameterSpace()  # its type stub has the wrong signature
+    parameters.set_index_parameters(index, f"nprobe={probes}{tuning}")
     return index.search(x, shape.degree + 1)[1]
 
 

@@ -44,9 +44,9 @@ class Order(NamedTuple):
     """A folder that holds the photographs and the Fashion-MNIST files, at any depth."""
 
 
-def with_nudged_queries(rows: Array) -> Dataset:
-    """For sets that have no queries of their own: some of the rows, each moved a little."""
-    return Dataset(rows, rows[np.random.default_rng(0).permutation(len(rows))[:QUERIES]] + 0.01)
+def sample(n: int, count: int) -> Array:
+    """Row numbers, from a stream that no recipe and no build draws from."""
+    return np.random.default_rng(tuple(b"sample")).permutation(n)[:count]
 
 
 def blobs(n: int, spiked_share: float = 0) -> Array:
@@ -130,6 +130,8 @@ def descriptors(photograph: Path) -> Array:
     import cv2
 
     grey = cv2.imread(str(photograph), cv2.IMREAD_GRAYSCALE)
+    if grey is None:
+        raise click.ClickException(f"{photograph} is not a readable picture. Remove it.")
     detector = cv2.SIFT.create(contrastThreshold=0.004)
     return detector.detectAndCompute(grey, None)[1].astype(np.uint8)
 
@@ -151,7 +153,9 @@ def source_files(sources: Path, pattern: str, package: str) -> list[Path]:
 
 
 def nudged(make_rows: Callable[[int], Array], order: Order) -> Dataset:
-    return with_nudged_queries(make_rows(order.n))
+    """For a set that has no queries of its own: some of its rows, each moved a little."""
+    rows = make_rows(order.n)
+    return Dataset(rows, rows[sample(len(rows), QUERIES)] + 0.01)
 
 
 RECIPES: dict[str, tuple[int, Callable[[Order], Dataset]]] = {

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+
+import knngraph
+import sets
+from hard_data import CASES
+from knngraph.backends.choice import choose_backend
+from knngraph.progress import Progress
+from knngraph.stages.optimize import merge_reverse_edges
+from truth import assert_same, assert_valid
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def cupy():
+    return pytest.importorskip("cupy")
+
+
+class OnlyDlpack:
+    """Another library's GPU array: it offers DLPack and nothing else."""
+
+    def __init__(self, array):
+        self.__dlpack__, self.__dlpack_device__ = array.__dlpack__, array.__dlpack_device__
+
+
+@pytest.mark.parametrize("form", ["plain", "fortran", "dlpack"])
+def test_a_gpu_array_gives_the_same_graph_in_cupy_arrays(cupy, form):
+    x = sets.manifold(5000, 32)
+    rows = cupy.asarray(x, order="F" if form == "fortran" else "C")
+    graph = knngraph.build(OnlyDlpack(rows) if form == "dlpack" else rows, 16)
+    from_host = knngraph.build(x, 16)
+    assert type(graph.neighbors) is type(graph.distances) is cupy.ndarray
+    assert type(from_host.neighbors) is type(from_host.distances) is np.ndarray
+    assert graph.summary["device"] == from_host.summary["device"] == "gpu"
+    assert_valid(graph, x)
+    assert_same(graph, from_host)
+    assert graph.fingerprint == from_host.fingerprint
+    np.testing.assert_array_equal(rows.get(), x)
+
+
+@pytest.mark.parametrize("name", ["near copies", "lattice"])
+def test_both_backends_prune_and_merge_to_the_same_graph(name):
+    knn = knngraph.build(CASES[name].data(5000), 64, kind="knn", algo="exact").neighbors
+    results = []
+    for device in ("cpu", "gpu"):
+        backend = choose_backend(device, Progress())
+        order = backend.xp.arange(len(knn), dtype=np.int32)
+        pruned = backend.prune(backend.xp.asarray(knn), 32, order)
+        results.append(merge_reverse_edges(backend, pruned).tolist())
+    assert results[0] == results[1]

@@ -1,0 +1,62 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture
+def source(tmp_path):
+    """A copy of the working tree, free of what earlier builds left behind."""
+    leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "data", "dist")
+    return shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=leftovers)
+
+
+def wheel(source):
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=source)  # by way of the sdist
+    return next(source.glob("dist/*.whl"))
+
+
+def git_address(source):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    git = ["git", "-C", source, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "Copy"]):
+        run(*git, *command)
+    return f"git+{source.as_uri()}"
+
+
+@pytest.mark.parametrize("requirement", [wheel, git_address])
+def test_an_install_holds_the_kernels_and_builds_a_graph(requirement, source, tmp_path, device):
+    site, offline = tmp_path / "site", ["--no-index", "--no-deps", "--no-build-isolation"]
+    run(sys.executable, "-m", "pip", "install", *offline, "--target", site, requirement(source))
+    shutil.rmtree(source)
+    kernels = {path.name for path in ROOT.glob("cuda/*.cu*")}
+    assert kernels
+    assert {path.name for path in site.glob("knngraph/cuda/*")} == kernels
+    assert {path.name.partition("-")[0] for path in site.iterdir()} == {"bin", "knngraph"}
+
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
+    imported = run(sys.executable, "-c", "import knngraph; print(knngraph.__file__)", **elsewhere)
+    assert Path(imported.strip()).is_relative_to(site)
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((200, 8), dtype="f4"))
+    line = f"build x.npy -o x.h5 -k 5 --kind knn --json --device {device}"
+    summary = json.loads(run(site / "bin" / "knngraph", *line.split(), **elsewhere))
+    assert (summary["device"], summary["audit_passed"]) == (device, True)
+
+
+@pytest.mark.parametrize("folder", ["cuda", "tests/cuda", "datasets"])
+def test_no_folder_hides_another_project_s_package(folder):
+    assert not (ROOT / folder / "__init__.py").exists()
