@@ -4,6 +4,7 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
+from knngraph.backends.cpu.simd import aligned_zeros, look_ahead
 from knngraph.backends.cpu.vectors import squared_gap
 from knngraph.backends.protocol import CODEWORDS, Codes, Lists
 
@@ -16,7 +17,7 @@ def encode(workers: Workers, x: Array, lists: Lists, codebook: Array) -> Codes:
     total = len(lists.rows)
     result = Codes(codebook, np.empty((total, m), np.uint8), np.empty(total, x.dtype))
     # Codewords along the last axis, and an even number of columns, suit the vector loop.
-    words = np.zeros((m, width + width % 2, CODEWORDS), np.float32)
+    words = aligned_zeros((m, width + width % 2, CODEWORDS), np.float32)
     words[:, :width] = codebook.transpose(0, 2, 1)
     owners = np.repeat(np.arange(len(lists)), np.diff(lists.starts))
     x, centres, rows = frozen(x), frozen(lists.centres), frozen(lists.rows)
@@ -24,7 +25,7 @@ def encode(workers: Workers, x: Array, lists: Lists, codebook: Array) -> Codes:
     def task(part: slice) -> None:
         units = np.empty((part.stop - part.start, x.shape[1]), np.float32)
         _unit_residuals(x, rows[part], centres, owners[part], units, result.lengths[part])
-        _nearest_words(units, words, np.zeros(CODEWORDS, np.float32), result.codes[part])
+        _nearest_words(units, words, aligned_zeros((CODEWORDS,), np.float32), result.codes[part])
 
     workers.spread(task, total, ROWS_A_TASK)
     return result
@@ -35,6 +36,7 @@ def _unit_residuals(
     x: Array, rows: Array, centres: Array, owners: Array, units: Array, lengths: Array
 ) -> None:
     for i in range(len(rows)):
+        look_ahead(x, rows, i)
         row, centre = x[rows[i]], centres[owners[i]]
         lengths[i] = length = np.sqrt(squared_gap(row, centre))
         scale = 1 / length if length else 0.0

@@ -4,6 +4,7 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
+from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.protocol import Lists
 
 LISTS_A_TASK = 64
@@ -24,9 +25,11 @@ def means(workers: Workers, x: Array, lists: Lists) -> Array:
 def _average(x: Array, starts: Array, rows: Array, sums: Array, centres: Array) -> None:
     for index in range(len(centres)):
         members = rows[starts[index] : starts[index + 1]]
-        for row in members:
-            for column in range(x.shape[1]):
-                sums[index, column] += x[row, column]
+        for i in range(len(members)):
+            look_ahead(x, members, i)
+            row = x[members[i]]
+            for column in range(len(row)):
+                sums[index, column] += row[column]
         if len(members):
             for column in range(x.shape[1]):
                 centres[index, column] = sums[index, column] / len(members)

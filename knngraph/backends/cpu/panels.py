@@ -6,7 +6,7 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
-from knngraph.backends.cpu.simd import CACHE_LINE, TILE_ROWS
+from knngraph.backends.cpu.simd import TILE_ROWS, aligned_zeros, look_ahead
 from knngraph.backends.cpu.vectors import narrow
 from knngraph.backends.protocol import Codes, Lists
 
@@ -67,11 +67,10 @@ def decode(workers: Workers, codes: Codes, lists: Lists) -> TiledPanel:
 def _empty_tiles(lists: Lists) -> Tiles:
     slots = np.append(0, np.cumsum(-(-np.diff(lists.starts) // TILE_ROWS))) * TILE_ROWS
     pairs = -(-lists.centres.shape[1] // 2)
-    # A vector load that straddles two cache lines costs double.
-    memory = np.zeros(slots[-1] * pairs + CACHE_LINE, np.int32)
-    directions = memory[-memory.ctypes.data % CACHE_LINE // 4 :][: slots[-1] * pairs]
-    lengths = np.full(slots[-1], np.nan, np.float32)
-    return Tiles(directions.reshape(-1, pairs, TILE_ROWS), lengths, np.empty(len(lists)), slots)
+    directions = aligned_zeros((slots[-1] // TILE_ROWS, pairs, TILE_ROWS), np.int32)
+    lengths = aligned_zeros((slots[-1],), np.float32)
+    lengths[:] = np.nan
+    return Tiles(directions, lengths, np.empty(len(lists)), slots)
 
 
 def _scratch(lists: Lists) -> tuple[Array, Array, Array]:
@@ -87,6 +86,7 @@ def _pack(
     for index in range(first, last):
         members = rows[starts[index] : starts[index + 1]]
         for i in range(len(members)):
+            look_ahead(x, members, i)
             lengths[i] = narrow(x[members[i]], centres[index], narrowed)
             _store_direction(tiles, tiles.slots[index] + i, pairs)
         _store_lengths(tiles, index, lengths[: len(members)])

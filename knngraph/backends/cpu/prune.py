@@ -5,6 +5,7 @@ import numpy as np
 from knngraph.arrays import Array
 from knngraph.backends.cpu.distinct import IDS_A_TASK, screen
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
+from knngraph.backends.cpu.simd import look_ahead
 
 ROWS_A_TASK = 4096
 DROPPED = 2**14
@@ -45,6 +46,7 @@ def _count_detours(edges: Array, rows: Array, columns: Array, hits: Array, detou
         for via in range(width - 1):
             if own[via] < 0:
                 continue
+            look_ahead(edges, own, via)
             onward, count = edges[own[via]], np.uint64(0)
             for step in range(width):  # gathered without a branch, which could not be predicted
                 hits[count] = column = columns[np.uint64(onward[step] + 1)]

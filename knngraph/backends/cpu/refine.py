@@ -6,7 +6,7 @@ from knngraph.arrays import Array
 from knngraph.backends.cpu.distinct import screen
 from knngraph.backends.cpu.keys import EMPTY, make_key, split_keys
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
-from knngraph.backends.cpu.simd import prefetch
+from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Refined
 from knngraph.vocabulary import Metric
@@ -45,11 +45,10 @@ def refine(
 def _measure(
     queries: Array, rows: Array, base: Array, ids: Array, inner: bool, cosine: bool, keys: Array
 ) -> None:
-    upcoming, ahead = ids.flat, 1 + 1024 // base.shape[1]
     for i in range(len(rows)):
         query = queries[rows[i]]
         for column in range(ids.shape[1]):
-            prefetch(base[upcoming[min(i * ids.shape[1] + column + ahead, ids.size - 1)]])
+            look_ahead(base, ids.flat, i * ids.shape[1] + column)
             if ids[i, column] < 0:
                 continue
             row = base[ids[i, column]]

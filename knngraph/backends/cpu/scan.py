@@ -7,6 +7,7 @@ from knngraph.backends.cpu.keys import EMPTY, make_key, split_keys
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.panels import RowPanel, TiledPanel
 from knngraph.backends.cpu.shortlist import Shortlists, empty_shortlists, offer
+from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.cpu.tile_scan import scan_tiles
 from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Found, Panel
@@ -67,6 +68,7 @@ def _scan_rows(
         i = visitors[visit]
         query, count, bar = queries[rows[i]], best.counts[i], best.bars[i]
         for position in range(starts[visited[visit]], starts[visited[visit] + 1]):
+            look_ahead(x, members, position)
             row = x[members[position]]
             score = -dot(query, row) if inner else np.sqrt(squared_gap(query, row))
             count, bar = offer(best.keys[i], count, bar, best.keep, make_key(score, position))

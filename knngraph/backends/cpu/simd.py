@@ -1,15 +1,18 @@
 """The few instructions that numba cannot be led to, in LLVM's portable vector types."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any, cast
 
 import numba.extending
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from knngraph.backends.cpu.loops import Loop
+from knngraph.arrays import Array
+from knngraph.backends.cpu.loops import Loop, inlined
 
 intrinsic = cast(Callable[[Loop], Loop], numba.extending.intrinsic)
 
@@ -23,7 +26,17 @@ CACHE_LINE = 64
 READ_AHEAD = 8192
 """Bytes. The first queries of a batch to visit a list find it in main memory."""
 
+ROWS_AHEAD = 4
+"""How early a loop that gathers rows asks for them."""
+
 I16, I32, I64 = ir.IntType(16), ir.IntType(32), ir.IntType(64)
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: type) -> Array:
+    """A vector load that straddles two cache lines costs double."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + CACHE_LINE, np.uint8)
+    return memory[-memory.ctypes.data % CACHE_LINE :][:size].view(dtype).reshape(shape)
 
 
 def _vector_at(builder: Any, start: Any, offset: Any, lanes: int) -> Any:
@@ -117,6 +130,12 @@ def prefetch(_: Any, row: Any) -> Any:
         _prefetch(builder, builder.gep(start, [size]))
 
     return types.void(row), generate
+
+
+@inlined
+def look_ahead(x: Array, rows: Array, i: int) -> None:
+    """In a loop that is at x[rows[i]], start loading a later row. Its number may be -1."""
+    prefetch(x[rows[min(i + ROWS_AHEAD, len(rows) - 1)]])
 
 
 @intrinsic

@@ -19,6 +19,7 @@ from knngraph.backends.cpu.simd import (
     MASK_BITS,
     TILE_QUERIES,
     TILE_ROWS,
+    aligned_zeros,
     lowest_bit,
     mask_at_most,
     multiply_tile,
@@ -30,7 +31,6 @@ GROUP = 24
 """Queries that share one pass over a list: a multiple of TILE_QUERIES."""
 STRETCH = 512
 """Rows multiplied before any is selected."""
-VISITS_AHEAD = 3
 ROUNDING = 2.0**-21
 """Covers the few float32 roundings that any part of a score goes through."""
 UNDERFLOW = 1e-35
@@ -62,13 +62,13 @@ def scan_tiles(
         pairs.view(np.int16),
         pairs,
         np.zeros(GROUP, FORMULA),
-        np.empty((GROUP, STRETCH + TILE_ROWS), np.int32),
-        np.empty(STRETCH, np.float32),
+        aligned_zeros((GROUP, STRETCH + TILE_ROWS), np.int32),
+        aligned_zeros((STRETCH,), np.float32),
     )
     centres, starts = frozen(panel.lists.centres), frozen(panel.lists.starts)
     _visit(
-        queries, rows, visited, visitors, centres, starts, panel.tiles, panel.bounding, inner,
-        scratch, best,
+        queries, rows[visitors], visited, visitors, centres, starts, panel.tiles, panel.bounding,
+        inner, scratch, best,
     )  # fmt: skip
 
 
@@ -85,8 +85,7 @@ def _visit(
     for visit in range(len(visited)):
         index, formula = visited[visit], scratch.formulas[waiting]
         formula.query = visitors[visit]
-        prefetch(queries[rows[visitors[min(visit + VISITS_AHEAD, len(visited) - 1)]]])
-        query, centre = queries[rows[formula.query]], centres[index]
+        query, centre = queries[rows[visit]], centres[index]
         length = narrow(query, scratch.origin if inner else centre, scratch.narrowed[waiting])
         radius, weight = tiles.radii[index], length if inner else 2 * length
         size = max(weight, LEAST_RADIUS if inner else radius)
@@ -101,7 +100,17 @@ def _visit(
         limit = _limit(formula, best.bars[formula.query], inner)
         waiting += limit >= _least_term(formula, UNIT**2 + 2 * error)
         if waiting == GROUP or visit + 1 == len(visited) or visited[visit + 1] != index:
-            _score_list(tiles, index, starts[index], waiting, allowance, inner, scratch, best)
+            upcoming = rows[visit + 1 : visit + 1 + GROUP]
+            first, last = tiles.slots[index], tiles.slots[index + 1]
+            for slot in range(first, last if waiting else first, STRETCH):
+                end, start = min(slot + STRETCH, last), starts[index] + slot - first
+                directions = tiles.directions[slot // TILE_ROWS : end // TILE_ROWS]
+                _multiply(scratch, waiting, directions, queries, upcoming)
+                for i in range(waiting):
+                    _select(
+                        scratch.formulas[i], scratch.products[i], tiles.lengths[slot:end],
+                        allowance, inner, start, scratch.terms, best,
+                    )  # fmt: skip
             waiting = 0
 
 
@@ -126,23 +135,20 @@ def _score(offset: float, scale: float, term: float, inner: bool) -> float:
     return value if inner else np.sqrt(max(value, 0.0))
 
 
-@compiled
-def _score_list(
-    tiles: Tiles, index: int, start: int, waiting: int, allowance: float, inner: bool,
-    scratch: Scratch, best: Shortlists,
-) -> None:  # fmt: skip
-    first, last = tiles.slots[index], tiles.slots[index + 1]
-    for slot in range(first, last, STRETCH):
-        lengths = tiles.lengths[slot : min(slot + STRETCH, last)]
-        for at in range(0, len(lengths), TILE_ROWS):
-            tile = tiles.directions[(slot + at) // TILE_ROWS]
-            for i in range(0, waiting, TILE_QUERIES):
-                multiply_tile(scratch.pairs[i:], tile, scratch.products[i:, at:])
-        for i in range(waiting):
-            _select(
-                scratch.formulas[i], scratch.products[i], lengths, allowance, inner,
-                start + slot - first, scratch.terms, best,
-            )  # fmt: skip
+@inlined
+def _multiply(
+    scratch: Scratch, waiting: int, directions: Array, queries: Array, upcoming: Array
+) -> None:
+    """Fill `scratch.products`, and meanwhile fetch the next group's queries."""
+    fetched = 0
+    for tile in range(len(directions)):
+        for i in range(0, waiting, TILE_QUERIES):
+            if fetched < len(upcoming):
+                prefetch(queries[upcoming[fetched]])
+                fetched += 1
+            multiply_tile(
+                scratch.pairs[i:], directions[tile], scratch.products[i:, tile * TILE_ROWS :]
+            )
 
 
 @inlined
