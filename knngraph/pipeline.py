@@ -16,7 +16,7 @@ from knngraph.progress import Progress
 from knngraph.settings import Settings
 from knngraph.stages import navigation
 from knngraph.stages.clock import Clock
-from knngraph.stages.copies import find_copies
+from knngraph.stages.copies import COPIES_NOTICE, find_copies
 from knngraph.stages.index import Index
 from knngraph.stages.knn import nearest_neighbors
 from knngraph.stages.optimize import merge_reverse_edges
@@ -29,7 +29,7 @@ from knngraph.version import VERSION
 def build_graph(x: object, settings: Settings, progress: Progress) -> Graph:
     values = as_matrix(x)
     settings = settings.fitted(*values.shape, progress)
-    with machine_failures(), _device_of(values):
+    with machine_failures(), device_of(values):
         backend = choose_backend(settings.device, progress)
         clock = Clock(backend, progress)
         with clock.stage("prepare"):
@@ -37,15 +37,11 @@ def build_graph(x: object, settings: Settings, progress: Progress) -> Graph:
         ids, distances, entry_point, account = _edges(prepared, settings, clock)
         with clock.stage("audit"):
             ids, distances = prepared.reported(prepared.space.rows, ids, distances)
-            _refuse_faults(count_faults(ids, distances, entry_point))
+            refuse_faults(count_faults(ids, distances, entry_point))
             mark = fingerprint(values)
-        summary = {
-            "device": backend.name, "hardware": backend.describe(),
-            "kind": settings.kind, "metric": settings.metric,
-            "rows": values.shape[0], "dimensions": values.shape[1], "degree": settings.degree,
-            **account, "audit_passed": True, "seconds": dict(clock.seconds),
-            "seed": settings.seed, "version": VERSION,
-        }  # fmt: skip
+        summary = summary_of(
+            backend.name, backend.describe(), values.shape, settings, account, clock.seconds
+        )
         ids, distances = _beside(values, ids, distances)
     return Graph(ids, distances, settings.kind, settings.metric, entry_point, mark, summary)
 
@@ -60,10 +56,7 @@ def _edges(
         copies = find_copies(whole, prepared.hashes, allowed, least_kept=k + 1)
         space = replace(whole, x=whole.x[copies.kept]) if copies else whole
     if copies:
-        clock.progress.notice(
-            f"{len(copies.surplus):,} rows are further copies of identical rows, and share "
-            "their edges"
-        )
+        clock.progress.notice(COPIES_NOTICE.format(len(copies.surplus)))
     knn = nearest_neighbors(space, copies, settings, clock)
     ids, distances, order, account = knn.ids, knn.distances, knn.order, knn.account
     del knn
@@ -86,7 +79,20 @@ def _edges(
     return ids, distances, entry_point, account
 
 
-def _refuse_faults(faults: dict[str, int]) -> None:
+def summary_of(
+    device: str, hardware: str, shape: tuple[int, int], settings: Settings,
+    account: dict[str, Any], seconds: dict[str, float],
+) -> dict[str, Any]:  # fmt: skip
+    return {
+        "device": device, "hardware": hardware,
+        "kind": settings.kind, "metric": settings.metric,
+        "rows": shape[0], "dimensions": shape[1], "degree": settings.degree,
+        **account, "audit_passed": True, "seconds": dict(seconds),
+        "seed": settings.seed, "version": VERSION,
+    }  # fmt: skip
+
+
+def refuse_faults(faults: dict[str, int]) -> None:
     if found := [f"{count:,} {check}" for check, count in faults.items() if count]:
         raise AuditError(
             f"the graph failed its own audit ({', '.join(found)}), so it was discarded. "
@@ -108,7 +114,7 @@ def find_neighbors(queries: Array, base: Array, k: int, settings: Settings) -> t
 
 def order_edges(x: Array, table: Array, degree: int, settings: Settings) -> tuple[Array, Array]:
     """The first `degree` usable ids of each row of `table` (int32), as a valid graph's rows."""
-    with machine_failures(), _device_of(x):
+    with machine_failures(), device_of(x):
         prepared = _prepare_quietly(as_matrix(x), settings)
         space = prepared.space
         table = space.xp.ascontiguousarray(_beside(space.x, table)[0], np.int32)
@@ -118,7 +124,7 @@ def order_edges(x: Array, table: Array, degree: int, settings: Settings) -> tupl
 
 
 def _solve(x: Array, bases: int, rows: Array, k: int, settings: Settings) -> tuple[Array, Array]:
-    with machine_failures(), _device_of(x):
+    with machine_failures(), device_of(x):
         prepared = _prepare_quietly(x, settings)
         space, rng = prepared.space, np.random.default_rng(settings.seed)
         parts = partition(replace(space, x=space.x[:bases]), list_count(bases, exact=True), rng)
@@ -131,7 +137,7 @@ def _prepare_quietly(x: Array, settings: Settings) -> Prepared:
     return prepare(x, settings.metric, choose_backend(settings.device, Progress()), Progress())
 
 
-def _device_of(values: Array) -> AbstractContextManager[object]:
+def device_of(values: Array) -> AbstractContextManager[object]:
     device: AbstractContextManager[object]
     device = nullcontext() if namespace(values) is np else values.device
     return device

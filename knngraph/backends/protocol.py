@@ -151,7 +151,8 @@ class Backend(Protocol):
 
         The edge in column j has a detour through each earlier column whose own row holds it.
         `graph` is int32 or int64; ids out of range, self edges and repeats are neither followed,
-        counted nor kept. `order` is a permutation of the rows that visits near rows together.
+        counted nor kept. `order` names the rows to prune, near ones together; the result's other
+        rows mean nothing.
         """
 
     def reverse(self, graph: Array) -> Array:

@@ -10,6 +10,8 @@ import numpy as np
 from knngraph.arrays import Array, spans
 from knngraph.stages.space import Space
 
+COPIES_NOTICE = "{:,} rows are further copies of identical rows, and share their edges"
+
 
 @dataclass(frozen=True)
 class Copies:

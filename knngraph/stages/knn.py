@@ -12,7 +12,7 @@ from knngraph.settings import Settings
 from knngraph.stages.clock import Clock
 from knngraph.stages.copies import Copies
 from knngraph.stages.index import Index
-from knngraph.stages.neighbors import LEAST_OUTLYING_SAMPLE, LEAST_SAMPLE, NeighborTable
+from knngraph.stages.neighbors import LEAST_OUTLYING_SAMPLE, LEAST_SAMPLE, NeighborTable, Outcome
 from knngraph.stages.partition import list_count, partition
 from knngraph.stages.quantize import quantize
 from knngraph.stages.recall import Estimate
@@ -56,8 +56,7 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
     recalls = [main.recall]
     if len(outlying):
         recalls.append(table.fill_stratum(outlying, LEAST_OUTLYING_SAMPLE, main.exact).recall)
-    outlying_recall = recalls[1].interval() if len(outlying) else None
-    _warn_if_short(recalls, settings.recall)
+    warn_if_short(recalls, settings.recall)
     if copies is not None and table.distances is not None:
         # Each original stands for all its copies, so its answer has to be the true one.
         originals = space.xp.unique(copies.originals)
@@ -66,28 +65,39 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
             table.fill(unsure, search.exact)
         recalls.append(Estimate(len(copies.surplus), 1.0, 0.0))
 
-    account = {
-        "algo": "exact" if main.exact else "ivf-pq" if main.effort.coded else "ivf-flat",
-        "short_rows": table.count(Mark.SHORT),
-        "exact_rows": table.count(Mark.EXACT),
-        "rescanned_rows": table.count(Mark.RESCANNED),
-        "outlying_rows": len(outlying),
-        "knn_recall": Estimate.pooled(recalls).interval(),
-        "outlying_recall": outlying_recall,
-        "scanned_pairs": search.scanned_pairs,
-        "settings": {
-            "recall": settings.recall,
-            "intermediate_degree": settings.intermediate_degree,
-            "n_lists": len(parts.lists),
-            "n_probes": main.effort.probes,
-            "pq_dim": codes.codes.shape[1] if codes and main.effort.coded else None,
-            "refine_ratio": (main.effort.candidates - 1) / settings.k,
-        },
-    }
+    account = account_of(
+        settings, main, recalls, len(outlying), [table.count(mark) for mark in Mark],
+        search.scanned_pairs, len(parts.lists), len(codes.codebook) if codes else None,
+    )  # fmt: skip
     return Knn(table.ids, table.distances, order, account)
 
 
-def _warn_if_short(recalls: list[Estimate], target: float) -> None:
+def account_of(
+    settings: Settings, main: Outcome, recalls: list[Estimate], outlying_rows: int,
+    marked: list[int], scanned_pairs: int, n_lists: int, pq_dim: int | None,
+) -> dict[str, Any]:  # fmt: skip
+    """`recalls` is by stratum: the ordinary rows, then any outlying ones, then any copies."""
+    return {
+        "algo": "exact" if main.exact else "ivf-pq" if main.effort.coded else "ivf-flat",
+        "short_rows": marked[Mark.SHORT],
+        "exact_rows": marked[Mark.EXACT],
+        "rescanned_rows": marked[Mark.RESCANNED],
+        "outlying_rows": outlying_rows,
+        "knn_recall": Estimate.pooled(recalls).interval(),
+        "outlying_recall": recalls[1].interval() if outlying_rows else None,
+        "scanned_pairs": scanned_pairs,
+        "settings": {
+            "recall": settings.recall,
+            "intermediate_degree": settings.intermediate_degree,
+            "n_lists": n_lists,
+            "n_probes": main.effort.probes,
+            "pq_dim": pq_dim if main.effort.coded else None,
+            "refine_ratio": (main.effort.candidates - 1) / settings.k,
+        },
+    }
+
+
+def warn_if_short(recalls: list[Estimate], target: float) -> None:
     overall, worst = Estimate.pooled(recalls).mean, min(recall.mean for recall in recalls)
     if worst < target:
         apart = f" ({worst:.3f} on the outlying rows)" if worst < recalls[0].mean else ""

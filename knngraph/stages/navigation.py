@@ -18,23 +18,29 @@ ROWS_PER_DRAW = 128
 GROUPS_BY_DEGREE = {32: (2, 4, 8, 16, 32, 64, 128), 16: (4, 16, 64), 8: (16,), 0: ()}
 
 
-def navigation_edges(space: Space, degree: int, seed: int) -> Array:
-    """For each row its ring edge, then its long edges, which may repeat or be the row itself."""
-    xp, n, backend = space.xp, len(space), space.backend
+def navigation_edges(
+    space: Space, degree: int, seed: int, among: tuple[Array, Array] | None = None
+) -> Array:
+    """For each row its ring edge, then its long edges, which may repeat or be the row itself.
+
+    `among` narrows the rows, and the targets of their long edges, from all of `space`.
+    """
+    rows, targets = among or (space.rows, space.rows)
+    xp, n, backend = space.xp, len(rows), space.backend
     groups = next(sizes for least, sizes in GROUPS_BY_DEGREE.items() if degree >= least)
     draws = -(-n // ROWS_PER_DRAW)
     noise = _noise(space, 2 * n + draws * sum(groups), seed)
     ring, shuffled = (xp.argsort(noise[at : at + n]).astype(np.int32) for at in (0, n))
-    drawn = (noise[2 * n :] % np.uint64(n)).astype(np.int32)
+    drawn = targets[(noise[2 * n :] % np.uint64(len(targets))).astype(np.int32)]
 
     edges = xp.empty((n, 1 + len(groups)), np.int32)
-    edges[ring, 0] = xp.roll(ring, -1)
-    probes = (space.rows // ROWS_PER_DRAW)[:, None]
+    edges[ring, 0] = rows[xp.roll(ring, -1)]
+    queries, probes = rows[shuffled], (xp.arange(n, dtype=np.int32) // ROWS_PER_DRAW)[:, None]
     for column, size in enumerate(groups, start=1):
         members, drawn = drawn[: draws * size], drawn[draws * size :]
         starts = xp.arange(draws + 1, dtype=np.int64) * size
         panel = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
-        found = backend.scan(space.x, shuffled, panel, probes, 1, space.inner)
+        found = backend.scan(space.x, queries, panel, probes, 1, space.inner)
         edges[shuffled, column] = found.ids[:, 0]
     return edges
 
@@ -49,15 +55,21 @@ def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
     The surplus copies form a binary tree that hangs from the kept row farthest from its root: each
     can be reached, but no ordinary search wanders in. Their other edges are their original's.
     """
-    xp, surplus = space.xp, copies.surplus
+    surplus, originals = copies.surplus, copies.kept[copies.originals]
     table = copies.spread(copies.kept[edges], space)
-    children = 2 * xp.arange(len(surplus))[:, None] + xp.arange(1, 3)
-    children = xp.where(children < len(surplus), surplus[children % len(surplus)], -1)
-    wanted = xp.hstack([children, copies.kept[copies.originals, None], table[surplus]])
-    table[surplus] = space.backend.first_distinct(wanted, surplus, len(space), edges.shape[1])
+    table[surplus] = tree_edges(space, surplus, slice(0, len(surplus)), originals, table[surplus])
     away = space.distances_to(space.x[surplus[:1]], space.metric)[copies.kept]
     table[int(copies.kept[away.argmax()]), -1] = surplus[0]
     return table
+
+
+def tree_edges(space: Space, surplus: Array, span: slice, originals: Array, edges: Array) -> Array:
+    """The edges of the copies `surplus[span]`, given their `originals` and the `edges` of those."""
+    xp = space.xp
+    children = 2 * xp.arange(span.start, span.stop)[:, None] + xp.arange(1, 3)
+    children = xp.where(children < len(surplus), surplus[children % len(surplus)], -1)
+    wanted = xp.hstack([children, originals[:, None], edges])
+    return space.backend.first_distinct(wanted, surplus[span], len(space), edges.shape[1])
 
 
 def _noise(space: Space, count: int, seed: int) -> Array:

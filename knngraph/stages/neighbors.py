@@ -6,6 +6,7 @@ the many cannot hide a failure on the few.
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -31,13 +32,21 @@ class Outcome:
 class NeighborTable:
     """Every row's neighbours. Their `distances` are kept only for a kNN graph."""
 
+    most_sample = MOST_SAMPLE
+
     def __init__(
         self, search: Search, settings: Settings, clock: Clock, rng: np.random.Generator
     ) -> None:
         self._search, self._settings, self._clock, self._rng = search, settings, clock, rng
-        xp, shape = search.space.xp, (len(search.space), search.k)
-        self.ids = xp.empty(shape, np.int32)
-        self.distances = xp.empty(shape, np.float32) if settings.kind == "knn" else None
+
+    @cached_property
+    def ids(self) -> Array:
+        return self._search.space.xp.empty((len(self._search.space), self._search.k), np.int32)
+
+    @cached_property
+    def distances(self) -> Array | None:
+        xp = self._search.space.xp
+        return xp.empty(self.ids.shape, np.float32) if self._settings.kind == "knn" else None
 
     def fill(self, rows: Array, effort: Effort) -> None:
         self._clock.progress.stage("search", len(rows))
@@ -52,12 +61,12 @@ class NeighborTable:
 
     def fill_stratum(self, rows: Array, least_sample: int, exact: bool) -> Outcome:
         search, settings = self._search, self._settings
-        size = max(least_sample, min(len(rows) // ROWS_PER_SAMPLED_ROW, MOST_SAMPLE))
+        size = max(least_sample, min(len(rows) // ROWS_PER_SAMPLED_ROW, self.most_sample))
         # A smaller sample's interval would be too wide ever to confirm the target.
         size = max(size, math.ceil(10 / max(1 - settings.recall, 1e-9)))
         fixed = settings.n_probes is not None or settings.refine_ratio is not None
         if fixed:
-            size = min(size, len(rows) // 2, MOST_SAMPLE)
+            size = min(size, len(rows) // 2, self.most_sample)
         if exact or not 0 < 2 * size <= len(rows):
             return self._fill_exactly(rows, least_sample)
 

@@ -11,12 +11,15 @@ BATCH_ENTRIES = 1 << 27
 def merge_reverse_edges(backend: Backend, pruned: Array, forced: Array | None = None) -> Array:
     """Each row's `forced` edges, the better half of its own, its incoming ones, then the rest."""
     xp, (n, degree) = backend.xp, pruned.shape
-    merged, half = backend.reverse(pruned), degree // 2
-    columns = [pruned[:, :half], merged, pruned[:, half:]]
-    if forced is not None:
-        columns.insert(0, forced)
+    merged = backend.reverse(pruned)
+    columns = by_priority(pruned, merged, forced)
     for batch in spans(n, BATCH_ENTRIES // (2 * degree)):
         rows = xp.arange(batch.start, batch.stop, dtype=np.int32)
         table = xp.concatenate([part[batch] for part in columns], axis=1)
         merged[batch] = backend.first_distinct(table, rows, n, degree)
     return merged
+
+
+def by_priority(pruned: Array, incoming: Array, forced: Array | None) -> list[Array]:
+    half = pruned.shape[1] // 2
+    return [*([] if forced is None else [forced]), pruned[:, :half], incoming, pruned[:, half:]]

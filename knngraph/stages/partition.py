@@ -54,19 +54,23 @@ def partition(space: Space, n_lists: int, rng: np.random.Generator) -> Partition
     keys = xp.asarray(np.argsort(sequence) << 32)[labels] | residuals.view(np.int32)
     rows = xp.argsort(keys, kind="stable").astype(np.int32)
 
-    # What k-means could not divide is cut into shells; an empty list makes no piece.
-    sizes = sizes[sequence]
-    pieces = np.where(sizes > LONGEST * mean_length, sizes // math.ceil(mean_length), sizes > 0)
-    parent = np.repeat(np.arange(len(sizes)), pieces)
-    piece = np.arange(len(parent)) - (np.cumsum(pieces) - pieces)[parent]
-    starts = (np.cumsum(sizes) - sizes)[parent] + sizes[parent] * piece // pieces[parent]
-    starts = np.append(starts, len(space))
+    parent, starts = cut_lists(sizes[sequence], mean_length)
     lists = Lists(
         centres[xp.asarray(sequence[parent])], xp.asarray(starts), rows, int(np.diff(starts).max())
     )
     labels[rows] = xp.searchsorted(lists.starts, space.rows, side="right") - 1
     radii = residuals[rows[lists.starts[1:] - 1]]
     return Partition(lists, np.diff(starts), labels, radii, is_far(residuals) | alone)
+
+
+def cut_lists(sizes: Array, mean_length: float) -> tuple[Array, Array]:
+    """Cuts what k-means could not divide into shells, and drops the empty lists. Gives the list
+    that each piece came from, and the pieces' starts."""
+    pieces = np.where(sizes > LONGEST * mean_length, sizes // math.ceil(mean_length), sizes > 0)
+    parent = np.repeat(np.arange(len(sizes)), pieces)
+    piece = np.arange(len(parent)) - (np.cumsum(pieces) - pieces)[parent]
+    starts = (np.cumsum(sizes) - sizes)[parent] + sizes[parent] * piece // pieces[parent]
+    return parent, np.append(starts, sizes.sum())
 
 
 def _cluster(space: Space, mean_length: float, rng: np.random.Generator) -> tuple[Array, ...]:

@@ -18,6 +18,7 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 FLOAT32_TINY = 2.0**-126
 SAFE_PEAKS = 2.0**-30, 2.0**50
 """Between these, float32 holds the squares of rows and of their differences."""
+ZERO_ROWS_NOTICE = "{:,} zero rows have no direction: each is at distance 1 from every row"
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def prepare(values: Array, metric: Metric, backend: Backend, progress: Progress)
     peaks, hashes = backend.survey(x)
     largest = float(peaks.max())
     if largest == np.inf:
-        raise _not_finite(x, peaks)
+        raise not_finite(*find_not_finite(x, peaks))
     if metric == "cosine":
         unit, zero_rows = _on_the_sphere(x, peaks, backend, progress)
         return Prepared(Space(backend, unit, metric), backend.survey(unit)[1], zero_rows)
@@ -117,22 +118,32 @@ def _on_the_sphere(
     # float32 would round away the angles within so narrow a cone.
     narrow_cone = np.median(np.linalg.norm(np.diff(to_host(directions), axis=0), axis=1)) < 2**-10
     unit = xp.empty((n, d + 4 * bool(zeros)), np.float64 if narrow_cone else x.dtype)
+    write_unit_rows(x, peaks, backend, unit)
+    if zeros:
+        progress.notice(ZERO_ROWS_NOTICE.format(zeros))
+    return unit, zero_rows if zeros else None
+
+
+def write_unit_rows(x: Array, peaks: Array, backend: Backend, unit: Array) -> None:
+    """The zero rows' axis is four further columns of `unit`, which keep its rows aligned."""
     backend.normalize(x, peaks, unit)
-    if not zeros:
-        return unit, None
-    progress.notice(f"{zeros:,} zero rows have no direction: each is at distance 1 from every row")
-    unit[:, d:] = 0.5 * zero_rows[:, None]  # four columns keep the rows aligned
-    return unit, zero_rows
+    if unit.shape[1] > x.shape[1]:
+        unit[:, x.shape[1] :] = 0.5 * (peaks == 0)[:, None]
 
 
-def _not_finite(x: Array, peaks: Array) -> InputError:
+def find_not_finite(x: Array, peaks: Array) -> tuple[int, float, int, int]:
+    """How many such values there are, and the first with its row and column."""
     xp = namespace(x)
     rows = xp.flatnonzero(xp.isinf(peaks))
     bad = ~xp.isfinite(x[rows])
     row, column, count = int(rows[0]), int(bad[0].argmax()), int(bad.sum())
+    return count, float(x[row, column]), row, column
+
+
+def not_finite(count: int, value: float, row: int, column: int) -> InputError:
     return InputError(
         f"the data holds {count:,} {'value that is' if count == 1 else 'values that are'} not "
-        f"finite; the first is {float(x[row, column])} at row {row}, column {column}. "
+        f"finite; the first is {value} at row {row}, column {column}. "
         "Replace such values, or drop their rows."
     )
 

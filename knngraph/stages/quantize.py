@@ -21,14 +21,20 @@ GRID = 2.0**24
 def quantize(
     space: Space, partition: Partition, subspaces: int | None, rng: np.random.Generator
 ) -> Codes:
+    codebook = train_codebook(space, partition, subspaces, rng, TRAINING_ROWS)
+    return space.backend.encode(space.x, partition.lists, codebook)
+
+
+def train_codebook(
+    space: Space, partition: Partition, subspaces: int | None, rng: np.random.Generator, rows: int
+) -> Array:
     xp, (n, d) = space.xp, space.x.shape
-    sample = xp.asarray(rng.choice(n, min(n, TRAINING_ROWS), replace=False))
+    sample = xp.asarray(rng.choice(n, min(n, rows), replace=False))
     residuals = space.x[sample] - partition.lists.centres[partition.labels[sample]]
     residuals = residuals.astype(np.float64)
     lengths = xp.sqrt((residuals * residuals).sum(axis=1, keepdims=True))
     directions = xp.rint(residuals * (GRID / xp.maximum(lengths, 1e-150))) / GRID
-    codebook = _train(space, directions, subspaces or -(-d // COLUMNS_PER_CODE))
-    return space.backend.encode(space.x, partition.lists, codebook)
+    return _train(space, directions, subspaces or -(-d // COLUMNS_PER_CODE))
 
 
 def _train(space: Space, directions: Array, subspaces: int) -> Array:

@@ -93,7 +93,7 @@ class GpuBackend:
         pruned = cupy.empty((n, degree), np.int32)
         table_bits = (8 * columns - 1).bit_length()  # sparse, so that most look-ups take one step
         kernel("prune.cu", "prune", **id_macros(graph)).launch(
-            n, 128, dense(graph), n, columns, dense(order), table_bits, degree, pruned,
+            len(order), 128, dense(graph), n, columns, dense(order), table_bits, degree, pruned,
             shared=(8 << table_bits) + 12 * columns,
         )  # fmt: skip
         return pruned
