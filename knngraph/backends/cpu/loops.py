@@ -1,7 +1,9 @@
 """How the loops are compiled, and how they are spread over the cores."""
 
+import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, cast
 
 import numba
@@ -14,9 +16,13 @@ from knngraph.progress import Progress
 Loop = Callable[..., Any]
 """numba checks a loop's types itself, by rules that differ from Python's."""
 
+SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
+
 
 def compiled(loop: Loop, **options: object) -> Loop:
     """Loops allocate nothing, so they do without reference counts, which threads contend for."""
+    # numba's cache watches a loop's own file alone, yet loops take in code and sizes from others.
+    loop.__qualname__ += f"_{SOURCES:x}"
     jit = cast(Any, numba.njit)(
         nogil=True, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options
     )

@@ -12,8 +12,8 @@ from knngraph.backends.cpu.tile_scan import scan_tiles
 from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Found, Panel
 
-QUERIES_A_TASK = 4096
-KEYS_A_TASK = 2**20
+QUERIES_A_TASK = 8192
+BYTES_A_TASK = 2**25
 WAVES = (1, 8)
 """Probe columns at which a new round of the lists starts. Near lists first lower the bar early."""
 
@@ -24,22 +24,23 @@ def scan(
 ) -> Found:  # fmt: skip
     assert isinstance(panel, TiledPanel | RowPanel)
     found = Found(np.empty((len(rows), keep), np.int32), np.empty((len(rows), keep), np.float32))
-    queries, rows, lists = frozen(queries), frozen(rows), panel.lists
-    starts, members = frozen(lists.starts), frozen(lists.rows)
+    starts, members = frozen(panel.lists.starts), frozen(panel.lists.rows)
 
     def task(part: slice) -> None:
-        best = empty_shortlists(part.stop - part.start, keep)
+        batch = frozen(queries.take(rows[part], axis=0))  # together, they span few memory pages
+        best = empty_shortlists(len(batch), keep)
         visits = _plan_visits(probes[part])
         if isinstance(panel, TiledPanel):
-            scan_tiles(queries, rows[part], *visits, panel, inner, best)
+            scan_tiles(batch, *visits, panel, inner, best)
         else:
-            _scan_rows(queries, rows[part], *visits, frozen(panel.x), starts, members, inner, best)
+            _scan_rows(batch, *visits, frozen(panel.x), starts, members, inner, best)
         best.keys[np.arange(best.keys.shape[1]) >= best.counts[:, None]] = EMPTY
         best.keys.sort()
         split_keys(best.keys, found.ids[part], found.scores[part])
         _name_rows(found.ids[part].ravel(), members)
 
-    workers.spread(task, len(rows), min(QUERIES_A_TASK, KEYS_A_TASK // (keep + probes.shape[1])))
+    per_query = queries.shape[1] * queries.itemsize + 24 * (keep + probes.shape[1])
+    workers.spread(task, len(rows), min(QUERIES_A_TASK, BYTES_A_TASK // per_query))
     return found
 
 
@@ -61,12 +62,12 @@ def _name_rows(positions: Array, members: Array) -> None:
 
 @compiled
 def _scan_rows(
-    queries: Array, rows: Array, visited: Array, visitors: Array, x: Array, starts: Array,
-    members: Array, inner: bool, best: Shortlists,
+    queries: Array, visited: Array, visitors: Array, x: Array, starts: Array, members: Array,
+    inner: bool, best: Shortlists,
 ) -> None:  # fmt: skip
     for visit in range(len(visited)):
         i = visitors[visit]
-        query, count, bar = queries[rows[i]], best.counts[i], best.bars[i]
+        query, count, bar = queries[i], best.counts[i], best.bars[i]
         for position in range(starts[visited[visit]], starts[visited[visit] + 1]):
             look_ahead(x, members, position)
             row = x[members[position]]

@@ -53,7 +53,7 @@ class Scratch(NamedTuple):
 
 
 def scan_tiles(
-    queries: Array, rows: Array, visited: Array, visitors: Array, panel: TiledPanel, inner: bool,
+    queries: Array, visited: Array, visitors: Array, panel: TiledPanel, inner: bool,
     best: Shortlists,
 ) -> None:  # fmt: skip
     pairs = np.zeros((GROUP, panel.tiles.directions.shape[1]), np.int32)
@@ -66,52 +66,56 @@ def scan_tiles(
         aligned_zeros((STRETCH,), np.float32),
     )
     centres, starts = frozen(panel.lists.centres), frozen(panel.lists.starts)
-    _visit(
-        queries, rows[visitors], visited, visitors, centres, starts, panel.tiles, panel.bounding,
-        inner, scratch, best,
-    )  # fmt: skip
+    tiles, bounding = panel.tiles, panel.bounding
+    _visit(queries, visited, visitors, centres, starts, tiles, bounding, inner, scratch, best)
 
 
 @compiled
 def _visit(
-    queries: Array, rows: Array, visited: Array, visitors: Array, centres: Array, starts: Array,
-    tiles: Tiles, bounding: bool, inner: bool, scratch: Scratch, best: Shortlists,
+    queries: Array, visited: Array, visitors: Array, centres: Array, starts: Array, tiles: Tiles,
+    bounding: bool, inner: bool, scratch: Scratch, best: Shortlists,
 ) -> None:  # fmt: skip
-    # Rounding moves each column of both vectors by 1/2 at most.
-    moved = np.sqrt(queries.shape[1]) / 2
+    """Gather each list's visitors into groups, and score a group against the list together."""
+    moved = np.sqrt(queries.shape[1]) / 2  # rounding moves each column by 1/2 at most
     error = 2 * UNIT * moved + moved * moved + 2 * ROUNDING * UNIT**2
     allowance = np.float32(bounding * error)
     waiting = 0
     for visit in range(len(visited)):
         index, formula = visited[visit], scratch.formulas[waiting]
         formula.query = visitors[visit]
-        query, centre = queries[rows[visit]], centres[index]
+        query, centre = queries[formula.query], centres[index]
         length = narrow(query, scratch.origin if inner else centre, scratch.narrowed[waiting])
-        radius, weight = tiles.radii[index], length if inner else 2 * length
-        size = max(weight, LEAST_RADIUS if inner else radius)
-        formula.scale = radius * size
-        formula.square = 0 if inner else radius / size * (1 - bounding * ROUNDING)
-        formula.cross = weight / size / UNIT**2
-        offset = -dot(query, centre) if inner else length * length
-        doubt = ROUNDING * abs(offset) + UNDERFLOW * formula.scale
-        if inner:  # the float64 sum may have cancelled
-            doubt += len(query) * 2.0**-52 * length * np.sqrt(dot(centre, centre))
-        formula.offset = offset - bounding * doubt
+        _set_formula(formula, query, centre, length, tiles.radii[index], bounding, inner)
         limit = _limit(formula, best.bars[formula.query], inner)
         waiting += limit >= _least_term(formula, UNIT**2 + 2 * error)
-        if waiting == GROUP or visit + 1 == len(visited) or visited[visit + 1] != index:
-            upcoming = rows[visit + 1 : visit + 1 + GROUP]
-            first, last = tiles.slots[index], tiles.slots[index + 1]
-            for slot in range(first, last if waiting else first, STRETCH):
-                end, start = min(slot + STRETCH, last), starts[index] + slot - first
-                directions = tiles.directions[slot // TILE_ROWS : end // TILE_ROWS]
-                _multiply(scratch, waiting, directions, queries, upcoming)
-                for i in range(waiting):
-                    _select(
-                        scratch.formulas[i], scratch.products[i], tiles.lengths[slot:end],
-                        allowance, inner, start, scratch.terms, best,
-                    )  # fmt: skip
-            waiting = 0
+        more_visitors = visit + 1 < len(visited) and visited[visit + 1] == index
+        if waiting == 0 or (more_visitors and waiting < GROUP):
+            continue
+        first, last = tiles.slots[index], tiles.slots[index + 1]
+        for slot in range(first, last, STRETCH):
+            end, start = min(slot + STRETCH, last), starts[index] + slot - first
+            directions = tiles.directions[slot // TILE_ROWS : end // TILE_ROWS]
+            _multiply(scratch, waiting, directions, queries, visitors[visit + 1 :][:GROUP])
+            for i in range(waiting):
+                _select(scratch, i, tiles.lengths[slot:end], start, allowance, inner, best)
+        waiting = 0
+
+
+@inlined
+def _set_formula(
+    formula: Array, query: Array, centre: Array, length: float, radius: float, bounding: bool,
+    inner: bool,
+) -> None:  # fmt: skip
+    weight = length if inner else 2 * length
+    size = max(weight, LEAST_RADIUS if inner else radius)
+    formula.scale = radius * size
+    formula.square = 0 if inner else radius / size * (1 - bounding * ROUNDING)
+    formula.cross = weight / size / UNIT**2
+    offset = -dot(query, centre) if inner else length * length
+    doubt = ROUNDING * abs(offset) + UNDERFLOW * formula.scale
+    if inner:  # the float64 sum may have cancelled
+        doubt += len(query) * 2.0**-52 * length * np.sqrt(dot(centre, centre))
+    formula.offset = offset - bounding * doubt
 
 
 @inlined
@@ -153,14 +157,13 @@ def _multiply(
 
 @inlined
 def _select(
-    formula: Array, products: Array, lengths: Array, allowance: float, inner: bool, start: int,
-    terms: Array, best: Shortlists,
+    scratch: Scratch, member: int, lengths: Array, start: int, allowance: float, inner: bool,
+    best: Shortlists,
 ) -> None:  # fmt: skip
-    keys, count, bar = (
-        best.keys[formula.query],
-        best.counts[formula.query],
-        best.bars[formula.query],
-    )
+    """Offer one member of the group the rows that pass its bar. The first is at `start`."""
+    formula, products, terms = scratch.formulas[member], scratch.products[member], scratch.terms
+    query = formula.query
+    keys, count, bar = best.keys[query], best.counts[query], best.bars[query]
     prefetch(keys[count : count + 8])
     offset, scale, square, cross = formula.offset, formula.scale, formula.square, formula.cross
     limit = _limit(formula, bar, inner)
@@ -184,7 +187,7 @@ def _select(
             mask &= mask - 1
             key = make_key(_score(offset, scale, terms[row], inner), start + row)
             count, bar = offer(keys, count, bar, best.keep, key)
-    best.counts[formula.query], best.bars[formula.query] = count, bar
+    best.counts[query], best.bars[query] = count, bar
 
 
 @inlined

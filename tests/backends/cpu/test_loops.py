@@ -1,0 +1,65 @@
+import os
+import subprocess
+import sys
+import threading
+from unittest import mock
+
+import numba
+import numpy as np
+import pytest
+
+from backend_cases import clustered, random_codebook
+from knngraph.backends.cpu.backend import CpuBackend
+from knngraph.backends.cpu.loops import Workers
+from knngraph.progress import Progress
+
+
+def every_result(threads):
+    x, lists = clustered([300, 0, 41, 700, 97], 40)
+    x, rows = np.rint(x), np.arange(len(x), dtype="i4")
+    probes = np.tile(np.arange(len(lists), dtype="i4"), (len(x), 1))
+    backend = CpuBackend(Progress())
+    with mock.patch("numba.get_num_threads", return_value=threads):
+        codes = backend.encode(x, lists, random_codebook(40, 20))
+        found = backend.scan(x, rows, backend.decode(codes, lists), probes, 30, False)
+        best = backend.refine(x, rows, x, found.ids, 20, "euclidean", True)
+        pruned = backend.prune(best.ids, 8, lists.rows)
+        return [backend.means(x, lists), codes.codes, *found, *best, backend.reverse(pruned)]
+
+
+def test_results_do_not_depend_on_the_number_of_threads():
+    for alone, shared in zip(every_result(1), every_result(7), strict=True):
+        assert alone.tobytes() == shared.tobytes()
+
+
+def test_numba_sets_the_number_of_threads():
+    before, used = numba.get_num_threads(), set()
+    numba.set_num_threads(1)
+    try:
+        Workers(Progress()).spread(lambda _: used.add(threading.get_ident()), 1000, 1)
+    finally:
+        numba.set_num_threads(before)
+    assert len(used) == 1
+
+
+@pytest.mark.parametrize("total", [0, 1, 7, 1000])
+def test_tasks_cover_the_range_once_in_bounded_parts(total):
+    parts = []
+    Workers(Progress()).spread(lambda part: parts.append(range(total)[part]), total, 6)
+    assert sorted(i for part in parts for i in part) == list(range(total))
+    assert all(0 < len(part) <= 6 for part in parts)
+
+
+def test_compilation_is_announced_once_and_cached(tmp_path):
+    script = """
+import types, numpy
+from knngraph.backends.cpu.backend import CpuBackend
+backend = CpuBackend(types.SimpleNamespace(notice=print))
+backend.reverse(numpy.zeros((4, 2), "i4"))
+backend.survey(numpy.zeros((4, 2), "f4"))
+"""
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)}
+    outputs = [
+        subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2)
+    ]
+    assert [output.count(b"compiling") for output in outputs] == [1, 0]
