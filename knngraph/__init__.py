@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from knngraph.api import build
     from knngraph.auditing import audit
     from knngraph.graph import Graph, load
+    from knngraph.repairing.mend import repair
     from knngraph.sampler import WeightedSampler
     from knngraph.transformer import KNeighborsTransformer
 
@@ -24,6 +25,7 @@ __all__ = [
     "audit",
     "build",
     "load",
+    "repair",
 ]
 
 # Imported on first use, so that `knngraph --help` waits for none of them.
@@ -34,6 +36,7 @@ _HOMES = {
     "audit": "auditing",
     "build": "api",
     "load": "graph",
+    "repair": "repairing.mend",
 }
 
 

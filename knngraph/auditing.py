@@ -55,7 +55,7 @@ def audit_subject(
     if min_recall is not None:
         if not (isinstance(min_recall, Real) and 0 <= min_recall <= 1):
             raise InputError(f"--min-recall must be from 0 to 1, not {min_recall!r}.")
-        if subject.pairing.vectors is None and not subject.has_data:
+        if subject.pairing.vectors is None and subject.data is None:
             raise InputError("--min-recall needs the vectors. Pass them as --data.")
     given = {"Graph": graph, "Data": data}
     files = {role: Path(v) for role, v in given.items() if isinstance(v, str | os.PathLike)}

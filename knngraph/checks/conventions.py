@@ -7,8 +7,8 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.checks.distances import FORMS, OUR_FORMS, Form, is_filler, is_wrong, typical_error
-from knngraph.checks.links import NONE
-from knngraph.checks.recall import knn_recalls
+from knngraph.checks.links import NONE, Links
+from knngraph.checks.recall import knn_recalls, search_recalls
 from knngraph.checks.space import Space, Survey
 from knngraph.checks.subject import Subject, pick_rows
 from knngraph.progress import Progress
@@ -55,7 +55,7 @@ def find_conventions(subject: Subject, surveyed: Survey | None) -> Conventions:
         pairs = real[:, 1:] & real[:, :-1]
         after, before = values[:, 1:][pairs], values[:, :-1][pairs]
         falling = bool((after < before).sum() > 2 * (after > before).sum())
-    includes_self = subject.kind == "knn" and _includes_self(space, rows, edges, values)
+    includes_self = _includes_self(subject.links, space, rows, edges, values)
     return Conventions(space, form, error, falling, includes_self)
 
 
@@ -80,21 +80,30 @@ def _likeliest_form(
 
 
 def _likeliest_space(subject: Subject, spaces: list[Space]) -> Space:
-    """The first, unless the edges clearly lead to the nearest rows of another."""
-    if len(spaces) == 1:
+    """The first, unless another gives clearly higher recall. Either recall of a search graph can
+    favour the wrong metric, so both must agree."""
+    if len(spaces) == 1 or not subject.has_recall:
         return spaces[0]
     rows = pick_rows(subject.n, ROWS_TO_GUESS_METRIC)
-    has_self = (subject.links.edges(rows) == rows[:, None]).any(axis=1).mean() > 0.5
-    best, to_beat = spaces[0], 0.0
-    for space in spaces:
-        if to_beat < 1:
-            recall = knn_recalls(subject, space, rows, bool(has_self), Progress()).mean()
-            if recall >= to_beat:
-                best, to_beat = space, recall + CLEAR_LEAD
+    has_self = bool((subject.links.edges(rows) == rows[:, None]).any(axis=1).mean() > 0.5)
+
+    def measure(space: Space) -> Array:
+        recalls = [knn_recalls(subject, space, rows, has_self, Progress())]
+        if subject.kind == "search":
+            recalls.append(search_recalls(subject, space, rows, Progress()))
+        return np.mean(recalls, axis=1)
+
+    best, leading = spaces[0], measure(spaces[0])
+    for space in spaces[1:]:
+        to_beat = leading + CLEAR_LEAD
+        if to_beat.max() < 1 and ((recalls := measure(space)) > to_beat).all():
+            best, leading = space, recalls
     return best
 
 
-def _includes_self(space: Space | None, rows: Array, edges: Array, values: Array | None) -> bool:
+def _includes_self(
+    links: Links, space: Space | None, rows: Array, edges: Array, values: Array | None
+) -> bool:
     """Whether most rows that should hold themselves do. A row need not if others are as near
     to it as it is to itself: its copies, or longer rows under the inner product."""
     holds = (edges == rows[:, None]).any(axis=1)
@@ -105,4 +114,7 @@ def _includes_self(space: Space | None, rows: Array, edges: Array, values: Array
         should = ((edges != NONE) & (values != 0)).any(axis=1)
     else:
         should = (edges != NONE).any(axis=1)
-    return bool(holds.sum() >= (should & ~holds).sum())
+    if holds.any() or should.any():
+        return bool(holds.sum() > (should & ~holds).sum())
+    # Where all rows are copies, the few that hold themselves may lie outside the sample.
+    return any((links.edges(at) == np.r_[at][:, None]).any() for at in links.blocks())

@@ -42,8 +42,7 @@ def examine(subject: Subject, samples: int, progress: Progress) -> Examination:
     is_one_based = _is_one_based(subject, scan, mutual)
 
     sample = None
-    can_search = subject.kind == "knn" or not subject.has_lost_its_entry
-    if conventions.space and can_search and subject.live_rows().sum() > 1:
+    if conventions.space and subject.has_recall:
         includes_self = conventions.includes_self
         sample = sample_recall(subject, conventions.space, includes_self, samples, progress)
     return Examination(

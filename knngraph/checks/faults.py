@@ -105,13 +105,13 @@ def run_checks(exam: Examination, recall: Recall | None, least: float) -> Iterat
         is_low = recall["mean"] < least - 1e-12  # the sum of the rows' shares is rounded
         message = f"Recall is {recall['mean']:.4f}, and at least {least:g} is needed."
         yield Outcome("low_recall", int(is_low), message, exam.sample.worst()[0])
-    if subject.has_data:
+    if subject.data is not None:
         mismatch = subject.pairing.mismatch
         message = f"The graph was built from other data: {mismatch}."
         yield Outcome("wrong_data", int(mismatch is not None), message)
 
 
-def counted(count: int, one: str, many: str | None = None) -> str:
+def counted(count: int | np.integer, one: str, many: str | None = None) -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
 
 

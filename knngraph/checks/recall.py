@@ -69,9 +69,7 @@ def sample_recall(
     if subject.kind == "knn":
         recalls = knn_recalls(subject, space, rows, includes_self, progress)
     else:
-        k = min(SEARCH_K, np.count_nonzero(live) - 1)
-        found = search(subject, space, rows)[:, :k]
-        recalls = _hit_shares(subject, space, rows, found, np.full(len(rows), k), progress)
+        recalls = search_recalls(subject, space, rows, progress)
     return RecallSample(
         Stratum(len(ordinary), near_rows, recalls[: len(near_rows)]),
         Stratum(len(outlying), far_rows, recalls[len(near_rows) :]),
@@ -90,6 +88,12 @@ def knn_recalls(
         room = links.lengths[rows] - (edges == rows[:, None]).any(axis=1)
     k = np.clip(room, 1, np.count_nonzero(subject.live_rows()) - 1)
     return _hit_shares(subject, space, rows, others(edges, rows), k, progress)
+
+
+def search_recalls(subject: Subject, space: Space, rows: Array, progress: Progress) -> Array:
+    k = min(SEARCH_K, np.count_nonzero(subject.live_rows()) - 1)
+    found = search(subject, space, rows)[:, :k]
+    return _hit_shares(subject, space, rows, found, np.full(len(rows), k), progress)
 
 
 def estimate(*strata: Stratum) -> Recall:

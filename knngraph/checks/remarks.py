@@ -24,7 +24,7 @@ class Remark(NamedTuple):
 def name_conventions(exam: Examination) -> Iterator[Remark]:
     subject, conventions = exam.subject, exam.conventions
     form, lengths, labels = conventions.form, subject.links.lengths, subject.graph.labels
-    if conventions.includes_self and exam.scan.counts["self_edge"]:
+    if conventions.includes_self:
         holders = np.count_nonzero(exam.scan.rows["self_edge"])
         yield Remark(
             "self_included",

@@ -77,8 +77,11 @@ def recall_figures(report: Report) -> list[tuple[str, str]]:
         f"Search recall@{SEARCH_K}, beam {BEAM}": report.search_recall,
         "Outlying rows alone": report.outlying_recall,
     }
-    pattern = "{mean:.4f} (95% interval {low:.4f} to {high:.4f})"
-    return [(name, pattern.format_map(recall)) for name, recall in recalls.items() if recall]
+    return [(name, describe_recall(recall)) for name, recall in recalls.items() if recall]
+
+
+def describe_recall(recall: Recall) -> str:
+    return "{mean:.4f} (95% interval {low:.4f} to {high:.4f})".format_map(recall)
 
 
 def details(finding: Finding, most_rows: int) -> list[tuple[str, str]]:

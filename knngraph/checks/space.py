@@ -85,10 +85,10 @@ class Space:
         for part in spans(len(rows), CACHED_VALUES // (ids.shape[1] * self.dimensions)):
             own, other = self.points(rows[part]), self.points(known[part])
             if self.metric == "inner-product":
-                scores[part] = -np.einsum("ijk,ik->ij", other, own)
+                scores[part] = -np.vecdot(other, own[:, None])
             else:
                 other -= own[:, None]
-                scores[part] = np.einsum("ijk,ijk->ij", other, other)
+                scores[part] = np.vecdot(other, other)
         if self.metric == "cosine":
             scores += np.add(self.lift(rows)[:, None], self.lift(known), dtype=np.float64)
         return np.where(ids < 0, np.inf, scores)

@@ -33,7 +33,7 @@ class Subject:
         self, graph: StoredGraph, data: Array | None, metric: Metric | None, kind: Kind | None
     ) -> None:
         self.graph, self.n = graph, len(graph.neighbors)
-        self.is_ours, self.has_data = graph.format == "knngraph", data is not None
+        self.is_ours = graph.format == "knngraph"
         self.links = Links(self.n, on_host(graph.neighbors, COPIED_GRAPH_BYTES), graph.lengths)
         self.layers = [
             Links(self.n, layer.neighbors, layer.lengths, layer.members)
@@ -44,7 +44,8 @@ class Subject:
         )
         self.deleted = graph.deleted if graph.deleted is not None and graph.deleted.any() else None
         self.entry_point = graph.entry_point
-        self.pairing = _pair(graph, None if data is None else on_host(data, COPIED_DATA_BYTES))
+        self.data = None if data is None else on_host(data, COPIED_DATA_BYTES)
+        self.pairing = _pair(graph, self.data)
         self.kind: Kind = kind or graph.kind or "knn"
         self.metric: Metric | None = metric or (
             "cosine" if self.pairing.normalized else graph.metric
@@ -53,6 +54,11 @@ class Subject:
     @property
     def has_lost_its_entry(self) -> bool:
         return self.entry_point is not None and not 0 <= self.entry_point < self.n
+
+    @property
+    def has_recall(self) -> bool:
+        """Whether there are neighbours to find, and somewhere to start."""
+        return self.live_rows().sum() > 1 and (self.kind == "knn" or not self.has_lost_its_entry)
 
     def live_rows(self) -> Array:
         return np.ones(self.n, bool) if self.deleted is None else ~self.deleted

@@ -26,10 +26,10 @@ class Components:
     """The sizes of the components that remain when the edges' direction is ignored."""
 
 
-def find_components(links: Links) -> Components | None:
+def find_components(links: Links, most_edges: int = MOST_HELD_EDGES) -> Components | None:
     """None for a graph too large to hold."""
     room = links.n * links.width if links.lengths is None else int(links.lengths.sum())
-    if room > MOST_HELD_EDGES:
+    if room > most_edges:
         return None
     from scipy.sparse import coo_array, csr_array
     from scipy.sparse.csgraph import connected_components

@@ -9,6 +9,7 @@ from knngraph.cli.audit_command import audit_command
 from knngraph.cli.build_command import build_command
 from knngraph.cli.export_command import export_command
 from knngraph.cli.gen_blobs_command import gen_blobs_command
+from knngraph.cli.repair_command import repair_command
 from knngraph.errors import AuditError, InputError, MachineError
 from knngraph.version import VERSION
 
@@ -49,6 +50,7 @@ def _fail(status: int, message: str) -> NoReturn:
         gen_blobs_command,
         build_command,
         audit_command,
+        repair_command,
         export_command,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -1,0 +1,49 @@
+"""`knngraph repair`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from knngraph.cli.options import FILE, json_option, output_option, source_options
+from knngraph.formats.output import check_output
+from knngraph.formats.table import check_graph_name
+
+
+@click.command("repair")
+@click.argument("graph", type=FILE)
+@output_option("OUT", "The graph file to write (HDF5).")
+@source_options
+@json_option
+def repair_command(
+    graph: Path, output: Path, data: Path | None, as_json: bool, **source: Any
+) -> None:
+    """Make a valid graph of GRAPH, from any library, and say what changed.
+
+    Faulty rows are recomputed, sound rows keep their neighbours, and a search graph is
+    reconnected. It needs --data, unless GRAPH is an index that holds its vectors.
+    """
+    check_output(output, graph, data)
+    check_graph_name(output)
+
+    from knngraph.checks.report import describe_recall
+    from knngraph.cli.terminal import terminal_progress
+    from knngraph.repairing.mend import repair_subject
+    from knngraph.sources import open_subject
+
+    with terminal_progress() as progress:
+        progress.stage("read")
+        mended = repair_subject(open_subject(graph, data, **source), progress)
+        progress.stage("write")
+        mended.save(output)
+    summary = mended.summary
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+        return
+    shape = "a {kind} graph of {rows:,} rows x {degree}".format_map(summary)
+    click.echo(f"Wrote {click.format_filename(output)}: {shape}")
+    for change in summary["changes"] or ["Nothing needed to change."]:
+        click.echo(f"  {change}")
+    recall = describe_recall(summary[f"{mended.kind}_recall"])
+    click.echo(f"It passes the audit, with recall {recall}.")

@@ -1,0 +1,78 @@
+import heapq
+
+import numpy as np
+import pytest
+from scipy.stats import beta
+
+import truth
+from audit_cases import exact, finding, gaussian
+from knngraph import Graph, audit
+from knngraph.checks.recall import Stratum, estimate
+from knngraph.checks.search import BEAM, search
+from knngraph.checks.space import Space, survey
+from knngraph.sources import open_subject
+
+
+def stratum(size, recalls):
+    return Stratum(size, np.arange(len(recalls)), np.asarray(recalls, float))
+
+
+@pytest.mark.parametrize("misses", [0, 1, 30])
+def test_all_or_nothing_rows_give_clopper_and_pearson(misses):
+    recall = estimate(stratum(10**8, [1] * (1000 - misses) + [0] * misses))
+    assert 1 - recall["low"] == pytest.approx(beta.ppf(0.975, misses + 1, 1000 - misses), rel=0.07)
+    assert recall["low"] < recall["mean"] == 1 - misses / 1000 <= recall["high"] <= 1
+
+
+@pytest.mark.parametrize("lost_rows", [0.002, 0.02])
+def test_the_interval_covers_the_truth_when_few_rows_are_lost_whole(lost_rows):
+    rng = np.random.default_rng(0)
+    rows = np.where(rng.random(50_000) < lost_rows, 0, rng.binomial(10, 0.999, 50_000) / 10)
+    found = [estimate(stratum(len(rows), rng.choice(rows, 500, False))) for _ in range(200)]
+    assert np.mean([r["low"] <= rows.mean() <= r["high"] for r in found]) >= 0.95
+    assert np.mean([r["high"] - r["low"] for r in found]) < 0.03
+
+
+def test_outlying_rows_are_reported_apart_and_weighted_by_their_number():
+    x = gaussian(2000, 8)
+    x[:100] *= 1000
+    ids = exact(x, 10)[0]
+    ids[:100, 5:] = exact(x, 1999)[0][:100, -5:]
+    report = audit(ids, x, samples=200)
+    assert report.statistics["outlying_rows"] == 100
+    assert report.statistics["sampled_rows"] == 200
+    assert report.outlying_recall["mean"] == 0.5
+    assert report.knn_recall["mean"] == pytest.approx(1 - 0.5 * 100 / 2000)
+    assert max(finding(report, "worst_rows", "observation")["rows"]) < 100
+
+
+def test_sampling_every_row_gives_the_true_recall():
+    x = gaussian(1500, 8)
+    graph = Graph(*exact(x + 0.2 * gaussian(1500, 8, 1), 10), "knn", "euclidean", None, "", {})
+    true = truth.row_recalls(graph, x, np.arange(1500)).mean()
+    every, some = (audit(graph.neighbors, x, samples=count).knn_recall for count in (1500, 300))
+    assert list(every.values()) == pytest.approx([true] * 3)
+    assert some["low"] < true < some["high"] < some["low"] + 0.04
+    assert audit(graph.neighbors, x, samples=1500, min_recall=true - 0.001).passed
+    assert not audit(graph.neighbors, x, samples=1500, min_recall=true + 0.001).passed
+
+
+def search_by_hand(ids, distances, query, entry_point):
+    seen, waiting = {query, entry_point}, [(distances[entry_point], entry_point)]
+    beam = waiting.copy()
+    while waiting and (nearest := heapq.heappop(waiting)) <= beam[-1]:
+        for row in set(ids[nearest[1]].tolist()) - seen:
+            seen.add(row)
+            heapq.heappush(waiting, (distances[row], row))
+            beam = sorted([*beam, (distances[row], row)])[:BEAM]
+    return [row for _, row in beam]
+
+
+def test_the_search_is_best_first_and_never_steps_on_its_query():
+    x = gaussian(1500, 12)
+    graph, queries = Graph(*exact(x, 5), "search", "euclidean", 0, "", {}), np.arange(1, 1500, 50)
+    found = search(open_subject(graph, x), Space(survey(x), "euclidean"), queries)
+    distances = truth.all_distances(x[queries], x, "euclidean")
+    for query, to_all, beam in zip(queries, distances, found.tolist(), strict=True):
+        expected = search_by_hand(graph.neighbors, to_all, query, 0)
+        assert beam == expected + [-1] * (BEAM - len(expected))
