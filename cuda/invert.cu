@@ -3,24 +3,51 @@
 // The order within a bucket follows the atomics, but no score depends on it.
 #include "common.cuh"
 
-// Runs twice: first to count each bucket, then, given `item_starts`, to fill the items.
-// A warp takes one column of 32 adjacent queries, which mostly agree and so can share an atomic.
-KERNEL invert(const int* probes, i64 queries, i64 columns, i64 lists, i64 growth, int* sizes,
-              const i64* item_starts, int* item_lists, int* visitors) {
-  const i64 query = (i64)blockIdx.x * 32 + lane_id();
-  i64 wave = 0, wave_end = 1;
-  for (int column = blockIdx.y * 8 + (threadIdx.x >> 5); column < columns; column += gridDim.y * 8) {
-    while (column >= wave_end) wave++, wave_end *= growth;
-    const int list = query < queries ? probes[query * columns + column] : -1;
-    const bool valid = list >= 0 && list < lists;
-    const u32 peers = __match_any_sync(WARP, list);
-    const int leader = __ffs(peers) - 1;
-    const i64 bucket = wave * lists + list;
-    int slot = valid && lane_id() == leader ? atomicAdd(sizes + bucket, __popc(peers)) : 0;
-    if (!item_starts) continue;
-    slot = __shfl_sync(WARP, slot, leader) + __popc(peers & lanes_below());
-    if (!valid) continue;
-    visitors[item_starts[bucket] * TILE + slot] = query;
-    if (slot % TILE == 0) item_lists[item_starts[bucket] + slot / TILE] = list;
+constexpr int THREADS = 256, PER_THREAD = 16, SHARE = THREADS * PER_THREAD, BINS = 1024;
+
+// Runs twice: first to count each bucket, then, given `item_starts`, to fill the items. A block
+// takes a SHARE of one wave's probes. Near queries mostly agree, so it counts them in shared bins
+// and claims each bin's slots at once; a list that finds its bin taken claims its own.
+KERNEL __launch_bounds__(THREADS)
+invert(const int* probes, i64 queries, i64 columns, i64 lists, i64 growth, int* sizes,
+       const i64* item_starts, int* item_lists, int* visitors) {
+  __shared__ int bin_lists[BINS], bin_slots[BINS];
+  i64 wave = 0, first_column = 0, end_column = 1, first = (i64)blockIdx.x * SHARE;
+  for (;; wave++, first_column = end_column, end_column = min(end_column * growth, columns)) {
+    if (first_column == columns) return;
+    const i64 rounded = (queries * (end_column - first_column) + SHARE - 1) / SHARE * SHARE;
+    if (first < rounded) break;
+    first -= rounded;
+  }
+  const u32 width = end_column - first_column, first_query = first / width, skipped = first % width;
+  auto place = [&](int i) { return skipped + i * THREADS + threadIdx.x; };
+  sizes += wave * lists;
+
+  for (int bin = threadIdx.x; bin < BINS; bin += THREADS) bin_lists[bin] = -1, bin_slots[bin] = 0;
+  int probed[PER_THREAD], slots[PER_THREAD];
+#pragma unroll
+  for (int i = 0; i < PER_THREAD; i++) {
+    const i64 query = first_query + place(i) / width;
+    probed[i] = query < queries ? probes[query * columns + first_column + place(i) % width] : -1;
+  }
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < PER_THREAD; i++) {
+    if ((u32)probed[i] >= lists) continue;
+    const int bin = probed[i] % BINS, holder = atomicCAS(bin_lists + bin, -1, probed[i]);
+    slots[i] = holder == -1 || holder == probed[i] ? atomicAdd(bin_slots + bin, 1) : atomicAdd(sizes + probed[i], 1);
+  }
+  __syncthreads();
+  for (int bin = threadIdx.x; bin < BINS; bin += THREADS)
+    if (bin_slots[bin]) bin_slots[bin] = atomicAdd(sizes + bin_lists[bin], bin_slots[bin]);
+  if (!item_starts) return;
+  __syncthreads();
+#pragma unroll
+  for (int i = 0; i < PER_THREAD; i++) {
+    if ((u32)probed[i] >= lists) continue;
+    const int bin = probed[i] % BINS, slot = slots[i] + (bin_lists[bin] == probed[i] ? bin_slots[bin] : 0);
+    const i64 first_item = __ldg(item_starts + wave * lists + probed[i]);
+    visitors[first_item * TILE + slot] = first_query + place(i) / width;
+    if (slot % TILE == 0) item_lists[first_item + slot / TILE] = probed[i];
   }
 }

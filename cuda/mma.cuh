@@ -1,27 +1,22 @@
-// The product of two fp16 tiles on the tensor cores. A warp gets 16 rows by TILE columns of it:
+// The product of two narrow tiles on the tensor cores. A warp gets 16 rows by TILE columns of it:
 // acc[4 * j + 2 * h + e] is row 8 * h + lane / 4, column 8 * j + 2 * (lane % 4) + e.
 
-__device__ __forceinline__ u32 shared_address(const void* p) { return __cvta_generic_to_shared(p); }
-
-__device__ __forceinline__ void copy_async(void* to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
-}
-
-__device__ __forceinline__ void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int PENDING>
-__device__ __forceinline__ void await_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
+constexpr int STEP = 2 * GROUP;  // columns an instruction
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-// wgmma reads shared memory through another proxy than the one that wrote it.
-__device__ __forceinline__ void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+#if FP8
+#define INSTRUCTION "m64n128k32.f32.e4m3.e4m3"
+#define TRANSPOSITIONS
+#else
+#define INSTRUCTION "m64n128k16.f32.f16.f16"
+#define TRANSPOSITIONS ", 0, 0"
+#endif
 
-// No swizzle: 8 x 8 matrices lie TILE * 16 bytes apart along the columns, and 128 along the rows.
-__device__ __forceinline__ u64 descriptor(const half* tile) {
-  return (shared_address(tile) & 0x3ffff) >> 4 | (u64)TILE << 16 | 8ull << 32;
+// The low word of a descriptor, in units of 16 bytes: the address, and the stride between matrices
+// along the columns. The high word is their stride along the rows, 8, with no swizzle.
+__device__ __forceinline__ u32 descriptor(const narrow* tile) {
+  return (shared_address(tile) & 0x3ffff) >> 4 | TILE << 16;
 }
 
 #define EIGHT(i) "+f"(acc[i]), "+f"(acc[i + 1]), "+f"(acc[i + 2]), "+f"(acc[i + 3]), \
@@ -29,21 +24,21 @@ __device__ __forceinline__ u64 descriptor(const half* tile) {
 #define ACCUMULATORS EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24), EIGHT(32), EIGHT(40), EIGHT(48), EIGHT(56)
 
 template <int COLUMNS>
-__device__ __forceinline__ void multiply(float (&acc)[64], const half* a, const half* b, bool add) {
-  const u64 left = descriptor(a + threadIdx.x / 128 * 64 * 8), right = descriptor(b);
+__device__ __forceinline__ void multiply(float (&acc)[64], const narrow* a, const narrow* b, bool add) {
+  const u32 left = descriptor(a + uniform_warp() / 4 * 64 * GROUP), right = descriptor(b);
   asm volatile("wgmma.fence.sync.aligned;" : ACCUMULATORS::"memory");
 #pragma unroll
-  for (int k = 0; k < COLUMNS; k += 16)
+  for (int k = 0; k < COLUMNS; k += STEP)
     asm volatile(
-        "{.reg .pred add; setp.ne.b32 add, %66, 0;"
-        "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {"
+        "{.reg .pred add; .reg .b64 a, b; setp.ne.b32 add, %66, 0; mov.b64 a, {%64, 8}; mov.b64 b, {%65, 8};"
+        "wgmma.mma_async.sync.aligned." INSTRUCTION " {"
         "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, "
         "%19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, "
         "%36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, "
         "%53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63 "
-        "}, %64, %65, add, 1, 1, 0, 0;}"
+        "}, a, b, add, 1, 1" TRANSPOSITIONS ";}"
         : ACCUMULATORS
-        : "l"(left + k * TILE / 8), "l"(right + k * TILE / 8), "r"((int)(add || k)));
+        : "r"(left + k / GROUP * TILE), "r"(right + k / GROUP * TILE), "r"((int)(add || k)));
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
@@ -55,32 +50,36 @@ __device__ __forceinline__ void await_products(float (&acc)[64]) {
 
 #else
 
-__device__ __forceinline__ void publish_tiles() {}
+#if FP8
+#define INSTRUCTION "m16n8k32.row.col.f32.e4m3.e4m3.f32"
+#else
+#define INSTRUCTION "m16n8k16.row.col.f32.f16.f16.f32"
+#endif
 
 template <int PENDING>
 __device__ __forceinline__ void await_products(float (&)[64]) {}
 
-__device__ __forceinline__ void load_matrices(u32 (&r)[4], const half* p) {
+__device__ __forceinline__ void load_matrices(u32 (&r)[4], const narrow* p) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]) : "r"(shared_address(p)) : "memory");
 }
 
 template <int COLUMNS>
-__device__ __forceinline__ void multiply(float (&acc)[64], const half* a, const half* b, bool add) {
+__device__ __forceinline__ void multiply(float (&acc)[64], const narrow* a, const narrow* b, bool add) {
   const int lane = lane_id();
-  a += ((lane >> 4) * TILE + (threadIdx.x >> 5) * 16 + (lane & 15)) * 8;
-  b += ((lane >> 3 & 1) * TILE + (lane >> 4) * 8 + (lane & 7)) * 8;
+  a += ((lane >> 4) * TILE + (threadIdx.x >> 5) * 16 + (lane & 15)) * GROUP;
+  b += ((lane >> 3 & 1) * TILE + (lane >> 4) * 8 + (lane & 7)) * GROUP;
   if (!add)
 #pragma unroll
     for (int i = 0; i < 64; i++) acc[i] = 0;
 #pragma unroll
-  for (int k = 0; k < COLUMNS; k += 16) {
+  for (int k = 0; k < COLUMNS; k += STEP) {
     u32 left[4], right[4];
     load_matrices(left, a + k * TILE);
 #pragma unroll
     for (int j = 0; j < 16; j++) {
-      if (j % 2 == 0) load_matrices(right, b + k * TILE + j * 64);
-      asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
+      if (j % 2 == 0) load_matrices(right, b + k * TILE + j * 8 * GROUP);
+      asm volatile("mma.sync.aligned." INSTRUCTION
                    "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                    : "+f"(acc[4 * j]), "+f"(acc[4 * j + 1]), "+f"(acc[4 * j + 2]), "+f"(acc[4 * j + 3])
                    : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),

@@ -1,4 +1,4 @@
-// Lays lists out as fp16 tiles, from the rows themselves or from their codes. Each list is padded
+// Lays lists out as narrow tiles, from the rows themselves or from their codes. Each list is padded
 // to whole tiles. Four lanes share a row, and a block writes a quarter of a tile.
 #include "common.cuh"
 #include "tile.cuh"
@@ -16,7 +16,7 @@ KERNEL list_radii(const real* lengths, const i64* starts, i64 lists, real* radii
 // `read(values, list, position, column)` gives 8 columns of a residual over its list's radius.
 template <class Read>
 __device__ __forceinline__ void write_tiles(const i64* starts, const i64* tile_starts, int lists, int width,
-                                            half* panel, float* biases, Read read) {
+                                            narrow* panel, float* biases, Read read) {
   const i64 padded = warp_index() * 8 + (lane_id() & 7), tile = padded / TILE;
   if (tile >= tile_starts[lists]) return;
   const int list = owner(tile_starts, lists, tile);
@@ -29,14 +29,14 @@ __device__ __forceinline__ void write_tiles(const i64* starts, const i64* tile_s
     if (present) read(values, list, position, column);
 #pragma unroll
     for (int i = 0; i < 8; i++) squares += values[i] * values[i], values[i] *= PANEL_SCALE;
-    store_group(panel + tile * TILE * width, padded % TILE, column, values);
+    store_eight(panel + tile * TILE * width, padded % TILE, column, values);
   }
   squares = lane_sum<8, 32>(squares);
   if (lane_id() < 8) biases[padded] = present ? squares : INF;
 }
 
 KERNEL pack(const i64* starts, const i64* tile_starts, i64 lists, i64 d, i64 width, const real* radii,
-            half* panel, float* biases, const real* x, const int* members, const real* centres) {
+            narrow* panel, float* biases, const real* x, const int* members, const real* centres) {
   write_tiles(starts, tile_starts, lists, width, panel, biases,
               [&](float (&values)[8], int list, i64 position, int column) {
     real row[8], centre[8];
@@ -49,7 +49,7 @@ KERNEL pack(const i64* starts, const i64* tile_starts, i64 lists, i64 d, i64 wid
 }
 
 KERNEL decode(const i64* starts, const i64* tile_starts, i64 lists, i64 d, i64 width, const real* radii,
-              half* panel, float* biases, const u8* codes, const real* lengths, const float* codebook,
+              narrow* panel, float* biases, const u8* codes, const real* lengths, const float* codebook,
               const int2* places, i64 subspaces, i64 subspace_width) {
   write_tiles(starts, tile_starts, lists, width, panel, biases,
               [&](float (&values)[8], int list, i64 position, int column) {

@@ -1,59 +1,72 @@
-// Keeps each row's edges with the fewest two-hop detours. One block a row, which holds its own ids
-// in a hash table of 2^table_bits slots. Ids are of type ID, and are tested at that width.
+// Keeps each row's edges with the fewest two-hop detours. One block a row. Ids are of type ID, and
+// are tested at that width.
+//
+// A sparse table maps the hash of an id to its column, so a look-up never loops or diverges. The
+// few columns that lose their slot to another go on a list that every look-up also runs through.
 #include "common.cuh"
 
 constexpr int THREADS = 128, EMPTY = -1;
 
 KERNEL __launch_bounds__(THREADS)
 prune(const ID* graph, i64 n, i64 columns, const int* order, i64 table_bits, i64 degree, int* pruned) {
-  extern __shared__ int memory[];
+  extern __shared__ __align__(16) int memory[];
+  __shared__ int loser_count;
   const int width = columns, slots = 1 << table_bits, shift = 32 - table_bits;
-  int *table_ids = memory, *table_columns = table_ids + slots, *own = table_columns + slots;
-  u32 *detours = (u32*)own + width, *via = detours + width;
+  // An empty slot holds the column `width`, which exists in `own` and `via` but is never ranked.
+  int *table = memory, *own = table + slots, *losers = own + width + 1;
+  u32 *detours = (u32*)losers + width, *via = detours + width;
   const i64 row = order[blockIdx.x];
-  auto checked = [&](ID id) { return id >= 0 && id < n && id != row ? (int)id : EMPTY; };
-  auto home = [&](int id) { return id * 2654435761u >> shift; };
-  auto column_of = [&](int id) {
-    for (u32 slot = home(id);; slot = (slot + 1) & (slots - 1)) {
-      const int held = table_ids[slot];
-      if (held == EMPTY) return EMPTY;
-      if (held == id) return table_columns[slot];
-    }
-  };
+  auto slot_of = [&](u32 id) { return table + (id * 2654435761u >> shift); };
 
-  for (int slot = threadIdx.x; slot < slots; slot += THREADS) table_ids[slot] = EMPTY, table_columns[slot] = width;
+  for (int slot = 4 * threadIdx.x; slot < slots; slot += 4 * THREADS) *(int4*)(table + slot) = {width, width, width, width};
+  if (threadIdx.x == 0) loser_count = 0, own[width] = EMPTY;
   __syncthreads();
   for (int column = threadIdx.x; column < width; column += THREADS) {
-    const int id = own[column] = checked(graph[row * width + column]);
-    detours[column] = via[column] = 0;
-    if (id == EMPTY) continue;
-    for (u32 slot = home(id);; slot = (slot + 1) & (slots - 1)) {
-      const int held = atomicCAS(table_ids + slot, EMPTY, id);
-      if (held != EMPTY && held != id) continue;
-      atomicMin(table_columns + slot, column);
-      break;
+    const ID id = graph[row * width + column];
+    const bool usable = id >= 0 && id < n && id != row;
+    own[column] = usable ? id : EMPTY, via[column] = 0;
+    if (usable) atomicMin(slot_of(id), column);
+  }
+  __syncthreads();
+  for (int column = threadIdx.x; column < width; column += THREADS) {
+    bool repeat = false;
+    if (own[column] != EMPTY && *slot_of(own[column]) != column) {
+      for (int earlier = *slot_of(own[column]); earlier < column; earlier++) repeat |= own[earlier] == own[column];
+      if (!repeat) losers[atomicAdd(&loser_count, 1)] = column;
     }
+    detours[column] = repeat;
   }
   __syncthreads();
   for (int column = threadIdx.x; column < width; column += THREADS)
-    if (own[column] != EMPTY && column_of(own[column]) != column) own[column] = EMPTY;
+    if (detours[column]) own[column] = EMPTY;
   __syncthreads();
 
   // 32 first hops at a time, one bit each, so that an id repeated in a hop's row counts once.
   for (int first = 0; first < width; first += 32) {
+    const int first_bit = (threadIdx.x >> 5) * 8, first_hop = first + first_bit;
+    const ID* hops[8];
+#pragma unroll
+    for (int i = 0; i < 8; i++) {
+      const int hop = own[min(first_hop + i, width)];
+      hops[i] = hop == EMPTY ? nullptr : graph + (i64)hop * width;
+    }
     for (int second = lane_id(); second < width; second += 32) {
-      const int first_hop = first + (threadIdx.x >> 5) * 8;
-      int reached[8];
+      ID reached[8];
+      int found[8];
 #pragma unroll
-      for (int i = 0; i < 8; i++) {
-        const int hop = first_hop + i < width ? own[first_hop + i] : EMPTY;
-        reached[i] = hop == EMPTY ? EMPTY : checked(graph[(i64)hop * width + second]);
+      for (int i = 0; i < 8; i++) reached[i] = hops[i] ? __ldg(hops[i] + second) : EMPTY;
+#pragma unroll
+      for (int i = 0; i < 8; i++) found[i] = *slot_of(reached[i]);
+#pragma unroll
+      for (int i = 0; i < 8; i++) found[i] = own[found[i]] == reached[i] ? found[i] : 0;
+      for (int loser = 0; loser < loser_count; loser++) {
+        const int column = losers[loser], id = own[column];
+#pragma unroll
+        for (int i = 0; i < 8; i++) found[i] = reached[i] == id ? column : found[i];
       }
 #pragma unroll
-      for (int i = 0; i < 8; i++) {
-        const int column = column_of(reached[i]);
-        if (column > first_hop + i) atomicOr(via + column, 1u << (first_hop + i - first));
-      }
+      for (int i = 0; i < 8; i++)
+        if (found[i] > first_hop + i) atomicOr(via + found[i], 1u << (first_bit + i));
     }
     __syncthreads();
     for (int column = threadIdx.x; column < width; column += THREADS) detours[column] += __popc(via[column]), via[column] = 0;

@@ -5,17 +5,17 @@
 // The queries are RESIDENT in shared memory where they fit, and otherwise travel through the ring
 // as well, from the block's own piece of `spill`.
 enum { NEAREST, DENSE, FILTER };
+constexpr int THREADS = 256, QUEUE = 128;
 
 #include "common.cuh"
 #include "tile.cuh"
 #include "mma.cuh"
+#include "ring.cuh"
 #include "wave.cuh"
 #include "visitor.cuh"
 
-constexpr int THREADS = 256, QUEUE = 128;
 constexpr int SLAB = CHUNK * TILE, STAGE = RESIDENT ? SLAB : 2 * SLAB;
-// Where a tile takes several chunks, one product stays in flight and holds on to its stage.
-constexpr int AHEAD = STAGES > 3 ? STAGES - 2 : STAGES - 1;
+constexpr int BIAS_SLOTS = STAGES + 1;  // biases are read after their stage is released
 
 __device__ __forceinline__ int column_of(int j) { return j / 2 * 8 + (lane_id() & 3) * 2 + j % 2; }
 __device__ __forceinline__ float raw_at(const float (&acc)[64], int h, int j) {
@@ -56,7 +56,7 @@ struct Queue {
       const Visitor& visitor = visitors[entry.y >> 28];
       queries[i] = visitor.query;
       keys[i] = make_key(visitor.score(__uint_as_float(entry.x)), first_position + (entry.y & 0xfffffff));
-      if (keys[i] < __ldg(wave.bounds + queries[i])) slots[i] = atomicAdd(wave.counts + queries[i], 1);
+      if (keys[i] < visitor.bound) slots[i] = atomicAdd(wave.counts + queries[i], 1);
     }
 #pragma unroll
     for (int i = 0; i < QUEUE / 32; i++)
@@ -67,69 +67,67 @@ struct Queue {
 };
 
 KERNEL __launch_bounds__(THREADS, BLOCKS_PER_SM)
-scan(const Wave wave, const real* centres, const real* radii, const i64* tile_starts, const half* panel,
-     const float* biases, i64 panel_width, bool lower, half* spill) {
-  extern __shared__ __align__(128) half ring[];
-  __shared__ __align__(16) float bias_ring[STAGES][TILE];
+scan(const Wave wave, const real* centres, const real* radii, const i64* tile_starts, const narrow* panel,
+     const float* biases, i64 panel_width, bool lower, narrow* spill) {
+  extern __shared__ __align__(128) narrow stages[];
+  __shared__ __align__(16) float tile_biases[BIAS_SLOTS][TILE];
   __shared__ Visitor visitors[TILE];
   __shared__ uint2 queues[THREADS / 32][QUEUE];
-  const int width = panel_width, chunks = width / CHUNK, lane = lane_id(), warp = threadIdx.x >> 5;
-  half* const own_tile = RESIDENT ? ring + STAGES * STAGE : spill + (i64)blockIdx.x * TILE * width;
+  const int width = panel_width, chunks = width / CHUNK, lane = lane_id(), warp = uniform_warp();
+  narrow* const own_tile = RESIDENT ? stages + STAGES * STAGE : spill + (i64)blockIdx.x * TILE * width;
   const Visitor* const warp_visitors = visitors + warp * 16;
+  Ring ring;
 
   for_each_item(wave, [&](i64 item) {
-    const int list = wave.list_of(item), span = wave.span(list);
+    const int list = wave.list_of(item), span = __shfl_sync(WARP, wave.span(list), 0);
     if (span <= 0) return;
     const u32 first_position = wave.starts[list] + wave.skip;
-    const i64 first_row = tile_starts[list] * TILE + wave.skip;
+    const u32 first_tile = __shfl_sync(WARP, (u32)(tile_starts[list] + wave.skip / TILE), 0);
 
-    const half* next_slab = panel + first_row * width;
-    int next_stage = 0, next_chunk = 0, next_column = 0;
+    u32 next_tile = 0, next_chunk = 0;
     auto fetch = [&] {
-      if (next_column < span) {
-#pragma unroll
-        for (int i = 0; i < SLAB / 8 / THREADS; i++) {
-          const int at = (i * THREADS + threadIdx.x) * 8;
-          copy_async(ring + next_stage * STAGE + at, next_slab + at);
-          if (!RESIDENT) copy_async(ring + next_stage * STAGE + SLAB + at, own_tile + next_chunk * SLAB + at);
-        }
-        if (++next_chunk == chunks) {
-          if (warp == 0) copy_async(bias_ring[next_stage] + 4 * lane, biases + first_row + next_column + 4 * lane);
-          next_chunk = 0, next_column += TILE;
-        }
-        next_slab += SLAB;
-        if (++next_stage == STAGES) next_stage = 0;
-      }
-      commit_copies();
+      ring.fill(next_tile * TILE < span, [&](int stage) {
+        const i64 tile = first_tile + next_tile;
+        ring.copy(stages + stage * STAGE, panel + (tile * chunks + next_chunk) * SLAB, SLAB * sizeof(narrow));
+        if (!RESIDENT) ring.copy(stages + stage * STAGE + SLAB, own_tile + next_chunk * SLAB, SLAB * sizeof(narrow));
+        if (next_chunk == chunks - 1) ring.copy(tile_biases[next_tile % BIAS_SLOTS], biases + tile * TILE, TILE * 4);
+      });
+      if (++next_chunk == chunks) next_chunk = 0, next_tile++;
     };
-    if (RESIDENT) for (int i = 0; i < AHEAD; i++) fetch();
+    auto fetch_first = [&] {
+#pragma unroll 1
+      for (int i = 0; i < STAGES; i++) fetch();
+    };
+    if (RESIDENT) fetch_first();
     admit_visitors(wave, item, centres + list * wave.d, radii[list], width, lower, own_tile, visitors);
-    __syncthreads();
-    if (!RESIDENT) for (int i = 0; i < AHEAD; i++) fetch();
+    ring.publish();
+    if (!RESIDENT) fetch_first();
 
     const Visitor* const mine[2] = {warp_visitors + lane / 4, warp_visitors + 8 + lane / 4};
     Queue queue = {queues[warp], 0};
     float best[2] = {INF, INF};
-    int best_column[2] = {}, stage = STAGES - 1;
+    int best_column[2] = {};
     for (int first = 0; first < span; first += TILE) {
       float acc[64];
+      int stage = 0;
+#pragma unroll 1
       for (int chunk = 0; chunk < chunks; chunk++) {
-        if (++stage == STAGES) stage = 0;
-        await_copies<AHEAD - 1>();
-        publish_tiles();
-        __syncthreads();
-        const half* slab = ring + stage * STAGE;
+        const int previous = stage;
+        stage = ring.acquire();
+        const narrow* slab = stages + stage * STAGE;
         multiply<CHUNK>(acc, RESIDENT ? own_tile + chunk * SLAB : slab + SLAB, slab, chunk > 0);
-        fetch();
-        await_products<STAGES - AHEAD - 1>(acc);
+        await_products<1>(acc);
+        if (chunk) ring.release(previous);
+        if (chunk || first) fetch();
       }
       await_products<0>(acc);
+      ring.release(stage);
 
       // Padding rows have an infinite bias, so they lose every comparison.
       const float weights[2] = {mine[0]->weight, mine[1]->weight};
 #pragma unroll
       for (int j = 0; j < 16; j++) {
-        const float2 bias = *(const float2*)(bias_ring[stage] + column_of(2 * j));
+        const float2 bias = *(const float2*)(tile_biases[(u32)first / TILE % BIAS_SLOTS] + column_of(2 * j));
 #pragma unroll
         for (int i = 0; i < 4; i++) acc[4 * j + i] = fmaf(i % 2 ? bias.y : bias.x, weights[i / 2], acc[4 * j + i]);
       }

@@ -1,15 +1,18 @@
-// A query as one list sees it: centred on the list in full precision, then scaled into fp16.
+// A query as one list sees it: centred on the list in full precision, then scaled and narrowed.
 //
 // With u the centred query and r a residual, the tensor cores give acc ~ -u.r, and the panel holds
 // bias = (|r| / radius)^2. The `raw` value acc + weight * bias orders a list's rows as their scores
 // do, so the inner loop needs nothing else. Every term is a ratio, which no scale can overflow.
 
 constexpr float QUERY_SCALE = 64;
+// The range, in radii, of a query's largest value within which that scale suits the narrow type.
+constexpr float LEAST_PEAK = FP8 ? 0x1p-7f : 0x1p-10f, MOST_PEAK = FP8 ? 7 : 512;
 // Twice fp16's rounding error, and a margin for the tensor cores' sums and for flushed values.
 constexpr float FP16_SLACK = 1.25f * 0x1p-10f;
 constexpr float FP32_SLACK = 0x1p-21f;
 
 struct Visitor {
+  u64 bound;
   int query;
   float weight, limit;  // a raw value can beat the query's bound only if it is below `limit`
   float unit, offset, gain;
@@ -22,9 +25,10 @@ struct Visitor {
   }
 
   // Errs on the high side: keys are compared exactly afterwards.
-  __device__ __forceinline__ void set_limit(float bound) {
-    if (!INNER) bound = (bound + 0x1p-125f) / unit, bound *= bound;
-    limit = (bound + fabsf(bound) * 0x1p-19f + 0x1p-125f - offset) / gain;
+  __device__ __forceinline__ void set_limit() {
+    float most = key_score(bound);
+    if (!INNER) most = (most + 0x1p-125f) / unit, most *= most;
+    limit = (most + fabsf(most) * 0x1p-19f + 0x1p-125f - offset) / gain;
     limit = limit * (limit > 0 ? 1 + 0x1p-20f : 1 - 0x1p-20f) + 0x1p-100f;
   }
 };
@@ -35,7 +39,7 @@ struct Moments {
 
 // Four lanes share a row, and each holds two rows, to keep many loads in flight.
 __device__ __forceinline__ void narrow_rows(const real* (&rows)[2], const real* centre, int d, int width,
-                                            const real (&spans)[2], half* tile, Moments (&sums)[2]) {
+                                            const real (&spans)[2], narrow* tile, Moments (&sums)[2]) {
   const real scales[2] = {-QUERY_SCALE / spans[0], -QUERY_SCALE / spans[1]};
   const int first_row = (threadIdx.x >> 5) * 16 + (lane_id() & 7);
   sums[0] = sums[1] = {};
@@ -49,7 +53,7 @@ __device__ __forceinline__ void narrow_rows(const real* (&rows)[2], const real* 
       load_values(middle, centre, start + step * 32, d);
 #pragma unroll
       for (int h = 0; h < 2; h++) {
-        float narrow[8];
+        float eight[8];
         real squares = 0;
 #pragma unroll
         for (int i = 0; i < 8; i++) {
@@ -57,10 +61,10 @@ __device__ __forceinline__ void narrow_rows(const real* (&rows)[2], const real* 
           sums[h].peak = max(sums[h].peak, abs(centred));
           squares += scaled * scaled;
           if (INNER) sums[h].dot += scaled * middle[i], sums[h].dot_size += abs(scaled * middle[i]);
-          narrow[i] = scaled;
+          eight[i] = scaled;
         }
         sums[h].squares += squares;
-        store_group(tile, first_row + 8 * h, start + step * 32, narrow);
+        store_eight(tile, first_row + 8 * h, start + step * 32, eight);
       }
     }
   }
@@ -69,7 +73,7 @@ __device__ __forceinline__ void narrow_rows(const real* (&rows)[2], const real* 
 // Writes the warp's 16 queries of `item` into `tile` and `visitors`. With `lower`, the scores are
 // lowered by all that rounding can add to them.
 __device__ __forceinline__ void admit_visitors(const Wave& wave, i64 item, const real* centre, real radius,
-                                               int width, bool lower, half* tile, Visitor* visitors) {
+                                               int width, bool lower, narrow* tile, Visitor* visitors) {
   const int first_row = (threadIdx.x >> 5) * 16 + (lane_id() & 7);
   const int queries[2] = {wave.visitor(item, first_row), wave.visitor(item, first_row + 8)};
   const real* rows[2] = {wave.vector(queries[0]), wave.vector(queries[1])};
@@ -86,7 +90,7 @@ __device__ __forceinline__ void admit_visitors(const Wave& wave, i64 item, const
 #pragma unroll
     for (int h = 0; h < 2; h++) {
       const real peak = lane_max<8, 32>(sums[h].peak);
-      if (peak > 512 * radius || 1024 * peak < radius)
+      if (peak > MOST_PEAK * radius || peak < LEAST_PEAK * radius)
         again = true, spans[h] = max(max(peak, radius * (real)0x1p-40), (real)SMALLEST_RADIUS);
     }
     if (!__any_sync(WARP, again)) break;
@@ -101,7 +105,7 @@ __device__ __forceinline__ void admit_visitors(const Wave& wave, i64 item, const
   const Moments sum = mine ? sums[1] : sums[0];
   const real step = (mine ? spans[1] : spans[0]) / QUERY_SCALE, length = sqrt(sum.squares) * step;
   const float coarse = lower ? FP16_SLACK : 0, fine = lower ? FP32_SLACK : 0;
-  Visitor visitor = {query};
+  Visitor visitor = {bound, query};
   if (INNER) {
     visitor.gain = fmaxf(step * radius / PANEL_SCALE, 0x1p-126f);
     visitor.offset = (sum.dot - fine * sum.dot_size) * step - coarse * length * radius;
@@ -116,7 +120,7 @@ __device__ __forceinline__ void admit_visitors(const Wave& wave, i64 item, const
     visitor.weight = (inside ? 1 - coarse : 1) * theirs * theirs / visitor.gain;
     visitor.offset = inside ? (1 - coarse) * own * own : 1 - fine - 2 * coarse * theirs;
   }
-  visitor.set_limit(key_score(bound));
+  visitor.set_limit();
   if (query < 0) visitor.limit = -INF;
   visitors[first_row + 8 * mine] = visitor;
 }

@@ -16,10 +16,10 @@ from knngraph.progress import Progress
 from knngraph.settings import Settings
 from knngraph.stages import navigation
 from knngraph.stages.clock import Clock
-from knngraph.stages.copies import COPIES_NOTICE, find_copies
+from knngraph.stages.copies import COPIES_NOTICE, copies_to_set_aside
 from knngraph.stages.index import Index
 from knngraph.stages.knn import nearest_neighbors
-from knngraph.stages.optimize import merge_reverse_edges
+from knngraph.stages.optimize import merge_reverse_edges, sort_edges
 from knngraph.stages.partition import list_count, partition
 from knngraph.stages.prepare import Prepared, as_matrix, prepare
 from knngraph.stages.search import Search
@@ -50,10 +50,9 @@ def _edges(
     prepared: Prepared, settings: Settings, clock: Clock
 ) -> tuple[Array, Array, int | None, dict[str, Any]]:
     """Ids, distances, entry point and the kNN stage's account."""
-    whole, degree, k = prepared.space, settings.degree or 0, settings.k
+    whole, degree = prepared.space, settings.degree or 0
     with clock.part("prepare"):
-        allowed = k + 1 if settings.kind == "knn" else navigation.NAVIGABLE_COPIES
-        copies = find_copies(whole, prepared.hashes, allowed, least_kept=k + 1)
+        copies = copies_to_set_aside(whole, prepared.hashes, settings)
         space = replace(whole, x=whole.x[copies.kept]) if copies else whole
     if copies:
         clock.progress.notice(COPIES_NOTICE.format(len(copies.surplus)))
@@ -75,7 +74,7 @@ def _edges(
         if copies:
             ids = navigation.attach_copies(whole, copies, ids)
             entry_point = int(copies.kept[entry_point])
-        ids, distances, _ = whole.nearest_of(whole.rows, ids, degree)
+        distances = sort_edges(whole, ids, whole.rows if copies else order)
     return ids, distances, entry_point, account
 
 

@@ -1,6 +1,5 @@
 """Step 4: chooses probes and candidates from a sample whose true neighbours are known."""
 
-import bisect
 import math
 from dataclasses import dataclass, replace
 
@@ -17,26 +16,29 @@ MARGIN = 4
 CANDIDATE_RATIOS = 1.25, 1.5, 2, 3, 4, 6
 CODES_MAY_LOSE = 0.1  # of the recall that the target gives up
 MAY_RESCAN = 0.02  # of the rows
+REACH_PROBES = 1.75
+"""A row whose lists all lie close may probe this many times as many as a fixed count would."""
 
 
 @dataclass(frozen=True)
 class Solved:
-    """Rows with every list in the order they would probe it, and their true neighbours."""
+    """Rows with every list as `Index.ranked` orders them, and their true neighbours."""
 
     rows: Array
     probes: Array
+    remoteness: Array | None
     ids: Array
     distances: Array
     """On the host."""
 
     def __getitem__(self, part: slice) -> "Solved":
-        return Solved(self.rows[part], self.probes[part], self.ids[part], self.distances[part])
+        return Solved(*(None if field is None else field[part] for field in vars(self).values()))
 
 
 def solve(search: Search, rows: Array, directly: bool = False) -> Solved:
-    probes = search.index.probes(rows, search.exact.probes)
+    probes, remoteness = search.index.ranked(rows, search.exact.probes)
     best = search.direct(rows, probes) if directly else search.answer(rows, search.exact, probes)
-    return Solved(rows, probes, best.ids, to_host(best.distances))
+    return Solved(rows, probes, remoteness, best.ids, to_host(best.distances))
 
 
 class Calibration:
@@ -46,7 +48,12 @@ class Calibration:
         each = xp.arange(count)[:, None]
         ranks = xp.empty((count, lists), np.int32)
         ranks[each, sample.probes] = xp.arange(lists, dtype=np.int32)
-        self._ranks = to_host(ranks[each, search.index.partition.labels[sample.ids]])
+        ranks = ranks[each, search.index.partition.labels[sample.ids]]
+        # Of the list of each true neighbour, as seen from its row.
+        self._ranks, self._remoteness = to_host(ranks), None
+        if sample.remoteness is not None:
+            remoteness = to_host(sample.remoteness[each, ranks])
+            self._remoteness = np.where(self._ranks > 0, remoteness, 0)
 
     def effort(self) -> Effort:
         search, settings = self._search, self._settings
@@ -55,60 +62,85 @@ class Calibration:
             candidates = math.ceil(settings.refine_ratio * search.k) + 1
             effort = replace(effort, candidates=candidates, rescan=False)
         allowance = CODES_MAY_LOSE * (1 - settings.recall) if effort.coded else 0
-        effort = replace(effort, probes=self._probes_for(allowance))
+        effort = self._with_probes(effort, allowance)
         if self._is_mostly_exhaustive(effort):
             return search.exact
-        if not effort.coded and effort.rescan:
-            return self._eased_for_ties(effort)
-
-        effort, loss = self._with_candidates(effort, allowance)
-        if loss > (1 - settings.recall) / 2 and effort.rescan:  # some misses leave no evidence
-            effort, loss = replace(search.exact, probes=effort.probes), 0
-        if loss < 1 - settings.recall:
-            effort = replace(effort, probes=self._probes_for(loss))
+        if effort.coded or not effort.rescan:
+            effort, loss = self._with_candidates(effort, allowance)
+            if loss > (1 - settings.recall) / 2 and effort.rescan:  # some misses leave no evidence
+                effort, loss = search.exact, 0
+            if loss < 1 - settings.recall:
+                effort = self._with_probes(effort, loss)
         return self._eased_for_ties(effort)
 
-    def _reachable(self, probes: int) -> Array:
-        return (self._ranks < probes).mean(axis=1)
+    def _reachable(self, probes: int, reach: float | None) -> Array:
+        """The recall of each row if the scan of its probes missed nothing."""
+        reached = self._ranks < probes
+        if reach is not None and self._remoteness is not None:
+            reached &= self._remoteness <= reach
+        return np.count_nonzero(reached, axis=1) / self._search.k
 
-    def _clears(self, recalls: Array, loss: float = 0) -> bool:
+    def _shortfall(self, recalls: Array, loss: float = 0) -> float:
         estimate = Estimate.of(recalls, len(self._search.space))
-        return estimate.mean - MARGIN * estimate.error - loss >= self._settings.recall
+        return self._settings.recall + MARGIN * estimate.error + loss - estimate.mean
 
-    def _probes_for(self, loss: float) -> int:
+    def _with_probes(self, effort: Effort, loss: float) -> Effort:
+        """The fewest probes that clear the target with `loss` to spare."""
         lists = self._search.exact.probes
         if self._settings.n_probes is not None:
-            return min(self._settings.n_probes, lists)
-        return bisect.bisect(
-            range(lists), False, 1, key=lambda count: self._clears(self._reachable(count), loss)
+            return replace(effort, probes=min(self._settings.n_probes, lists))
+        rank = self._least(self._ranks, loss)
+        probes = lists if rank is None else int(rank) + 1
+        most = math.ceil(REACH_PROBES * probes)
+        if self._remoteness is not None and most < lists:
+            reach = self._least(np.where(self._ranks < most, self._remoteness, np.inf), loss)
+            if reach is not None and reach < np.inf:
+                return replace(effort, probes=most, reach=reach)
+        return replace(effort, probes=probes, reach=None)
+
+    def _least(self, costs: Array, loss: float) -> float | None:
+        """The least limit on `costs` under which enough true neighbours are reached."""
+        ordered = np.sort(costs, axis=None)
+        at = int(self._settings.recall * len(ordered))
+        while at < len(ordered):
+            recalls = np.count_nonzero(costs <= ordered[at], axis=1) / self._search.k
+            if (shortfall := self._shortfall(recalls, loss)) <= 0:
+                return float(ordered[at])
+            # The margin shrinks as the recall rises, so go only part of the way.
+            at = int((recalls.mean() + 0.8 * shortfall) * len(ordered)) + len(ordered) // 8192 + 1
+        return None
+
+    def _probes(self, effort: Effort) -> Array:
+        sample, first = self._sample, (slice(None), slice(effort.probes))
+        remoteness = None if sample.remoteness is None else sample.remoteness[first]
+        return self._search.index.chosen(
+            sample.rows, sample.probes[first], remoteness, effort.reach
         )
 
     def _is_mostly_exhaustive(self, effort: Effort) -> bool:
         settings, sizes = self._settings, self._search.index.partition.sizes
         tuned = settings.n_probes or settings.pq_dim or settings.refine_ratio
-        if settings.algo != "auto" or tuned or 8 * effort.probes < len(sizes):
+        if settings.algo != "auto" or tuned or effort.probes * sizes.max() < sizes.sum() / 2:
             return False
-        probes = to_host(self._sample.probes[:, : self._eased_for_ties(effort).probes])
-        return bool(sizes[probes].sum(axis=1).mean() > sizes.sum() / 2)
+        probes = to_host(self._probes(self._eased_for_ties(effort)))
+        return bool(np.append(sizes, 0)[probes].sum(axis=1).mean() > sizes.sum() / 2)
 
     def _measured(self, effort: Effort) -> Array:
-        sample = self._sample
-        best = self._search.answer(sample.rows, effort, sample.probes[:, : effort.probes].copy())
-        return row_recalls(best.distances, sample.distances)
+        best = self._search.answer(self._sample.rows, effort, self._probes(effort))
+        return row_recalls(best.distances, self._sample.distances)
 
     def _with_candidates(self, effort: Effort, allowance: float) -> tuple[Effort, float]:
         """The fewest candidates that lose little of what the probes reach, and that loss."""
         search, sample = self._search, self._sample
-        reachable = float(self._reachable(effort.probes).mean())
+        reachable = float(self._reachable(effort.probes, effort.reach).mean())
         if effort.rescan:
             counts = [min(int(ratio * search.k) + 8, MOST_CANDIDATES) for ratio in CANDIDATE_RATIOS]
-            probes = sample.probes[:, : effort.probes].copy()
-            found = search.scan(sample.rows, search.index.coded, probes, counts[-1])
+            found = search.scan(sample.rows, search.index.coded, self._probes(effort), counts[-1])
             for count in counts:
                 effort = replace(effort, candidates=count)
                 best = search.space.nearest_of(sample.rows, found.ids[:, :count].copy(), search.k)
                 loss = reachable - float(row_recalls(best.distances, sample.distances).mean())
-                if loss <= allowance and to_host(search.coarse(best)).mean() <= MAY_RESCAN:
+                if loss <= allowance and to_host(search.coarse(found, best)).mean() <= MAY_RESCAN:
                     return effort, max(loss, 0)
         return effort, max(reachable - float(self._measured(effort).mean()), 0)
 
@@ -119,7 +151,7 @@ class Calibration:
         if self._settings.n_probes is None and tied.sum(axis=1).mean() > 2:
             while effort.probes > 1:
                 fewer = replace(effort, probes=effort.probes * 2 // 3)
-                if not self._clears(self._measured(fewer)):
+                if self._shortfall(self._measured(fewer)) > 0:
                     break
                 effort = fewer
         return effort

@@ -1,6 +1,7 @@
 """Sets aside the surplus copies of repeated rows, which would only crowd the lists.
 
-A row needs no more copies than it has neighbours. The others take their original's edges.
+A kNN graph needs no more copies of a row than it has neighbours, and a search graph needs one. The
+others take their original's edges.
 """
 
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from knngraph.arrays import Array, spans
+from knngraph.settings import LEAST_SEARCH_DEGREE, Settings
 from knngraph.stages.space import Space
 
 COPIES_NOTICE = "{:,} rows are further copies of identical rows, and share their edges"
@@ -27,6 +29,14 @@ class Copies:
         table = space.xp.empty((len(space), per_kept_row.shape[1]), per_kept_row.dtype)
         table[self.kept], table[self.surplus] = per_kept_row, per_kept_row[self.originals]
         return table
+
+
+def copies_to_set_aside(space: Space, hashes: Array, settings: Settings) -> Copies | None:
+    if settings.kind == "knn":
+        return find_copies(space, hashes, settings.k + 1, settings.k + 1)
+    if (settings.degree or 0) < LEAST_SEARCH_DEGREE:  # tiny, and with no edge to spare for them
+        return None
+    return find_copies(space, hashes, 1, settings.k + 1)
 
 
 def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> Copies | None:

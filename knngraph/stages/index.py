@@ -11,6 +11,8 @@ from knngraph.stages.centres import CentreTable
 from knngraph.stages.partition import Partition
 from knngraph.stages.space import Space
 
+NEAREST_FEW = 0, 3, 7
+
 
 class Index:
     """The lists cover the first rows of `space`. Any later rows are only ever queries."""
@@ -35,23 +37,51 @@ class Index:
         if space.inner:
             # A wide list can hold a large product wherever its centre is. One more column credits
             # it with about what its best row adds: three deviations along any one direction.
-            reach = self.partition.radii[:, None] * min(1, 3 / math.sqrt(centres.shape[1]))
-            centres = space.xp.hstack([centres, reach])
-            origin = space.xp.hstack([origin, space.xp.zeros_like(reach[:1])])
+            credit = self.partition.radii[:, None] * min(1, 3 / math.sqrt(centres.shape[1]))
+            centres = space.xp.hstack([centres, credit])
+            origin = space.xp.hstack([origin, space.xp.zeros_like(credit[:1])])
         return CentreTable(space.backend, centres, origin)
 
-    def probes(self, rows: Array, count: int) -> Array:
-        """The `count` most promising lists for each of `rows`, best first."""
-        space, xp = self.space, self.space.xp
+    @cached_property
+    def _lengths(self) -> Array:
+        space = self.space
+        return space.distances_to(space.xp.zeros_like(space.middle), "euclidean")
+
+    def ranked(self, rows: Array, count: int) -> tuple[Array, Array | None]:
+        """The `count` most promising lists for each of `rows`, best first, and their remoteness.
+
+        That is a centre's distance over that of the row's nearest few. A row deep inside a list
+        sees it rise quickly, and needs few probes. Inner products have no such measure.
+        """
+        space = self.space
         if space.inner:
-            queries = space.x[rows]
-            queries = xp.hstack([queries, xp.sqrt((queries * queries).sum(axis=1, keepdims=True))])
-            return self._centres.nearest(queries, space.rows[: len(rows)], count, inner=True).ids
-        probes = self._centres.nearest(space.x, rows, count).ids
-        if count < len(self.lists):
+            queries = space.xp.hstack([space.x[rows], self._lengths[rows, None]])
+            every = space.xp.arange(len(rows), dtype=np.int32)
+            return self._centres.nearest(queries, every, count, inner=True).ids, None
+        if len(self.lists) <= NEAREST_FEW[-1]:
+            return self._centres.nearest(space.x, rows, count).ids, None
+        ids, distances = self._centres.nearest(space.x, rows, max(count, NEAREST_FEW[-1] + 1))
+        first, second, third = (distances[:, rank, None] for rank in NEAREST_FEW)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return ids[:, :count], distances[:, :count] / ((first + second + third) / 3 + 2.0**-126)
+
+    def probes(self, rows: Array, count: int, reach: float | None = None) -> Array:
+        return self.chosen(rows, *self.ranked(rows, count), reach)
+
+    def chosen(
+        self, rows: Array, ranked: Array, remoteness: Array | None, reach: float | None
+    ) -> Array:
+        """The `ranked` lists whose remoteness is within `reach`; -1 for the others."""
+        xp = self.space.xp
+        if reach is None:
+            probes = ranked.copy()
+        else:
+            probes = xp.where(xp.greater(remoteness, reach), np.int32(-1), ranked)
+            probes[:, 0] = ranked[:, 0]
+        if not self.space.inner and (reach is not None or probes.shape[1] < len(self.lists)):
             # A row's twins are in its own list, which a later round or a cut may have put behind.
             own = self.partition.labels[rows]
-            behind = xp.flatnonzero(probes[:, 0] != own).astype(np.int32)
-            missing = behind[(probes[behind] != own[behind, None]).all(axis=1)]
-            probes[missing, -1] = own[missing]
+            if len(behind := xp.flatnonzero(probes[:, 0] != own)):
+                missing = behind[(probes[behind] != own[behind, None]).all(axis=1)]
+                probes[missing, -1] = own[missing]
         return probes

@@ -52,24 +52,31 @@ def entry_point(space: Space) -> int:
 def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
     """Extends `edges`, most needed first in each kept row, to all the rows of `space`.
 
-    The surplus copies form a binary tree that hangs from the kept row farthest from its root: each
-    can be reached, but no ordinary search wanders in. Their other edges are their original's.
+    A copy takes its original's edges. The first few of a group form a chain from the original, so a
+    search for it finds them. The rest form a binary tree that hangs from the kept row farthest from
+    its root: each can be reached, but no ordinary search wanders in.
     """
-    surplus, originals = copies.surplus, copies.kept[copies.originals]
+    xp, surplus, originals = space.xp, copies.surplus, copies.kept[copies.originals]
     table = copies.spread(copies.kept[edges], space)
-    table[surplus] = tree_edges(space, surplus, slice(0, len(surplus)), originals, table[surplus])
-    away = space.distances_to(space.x[surplus[:1]], space.metric)[copies.kept]
-    table[int(copies.kept[away.argmax()]), -1] = surplus[0]
+    opens_group = xp.concatenate([xp.ones(1, np.bool_), originals[1:] != originals[:-1]])
+    firsts = xp.flatnonzero(opens_group)
+    place = xp.arange(len(surplus)) - firsts[xp.cumsum(opens_group) - 1]
+    chained = place < NAVIGABLE_COPIES - 1
+    onward = xp.full((len(surplus), 2), -1, np.int32)
+    onward[:-1, 0] = xp.where((chained & ~opens_group)[1:], surplus[1:], -1)
+    deep = xp.flatnonzero(~chained)
+    if len(deep):
+        children = 2 * xp.arange(len(deep))[:, None] + xp.arange(1, 3)
+        onward[deep] = xp.where(children < len(deep), surplus[deep[children % len(deep)]], -1)
+
+    wanted = xp.hstack([onward, originals[:, None], table[surplus]])
+    table[surplus] = space.backend.first_distinct(wanted, surplus, len(space), edges.shape[1])
+    table[originals[firsts], -1] = surplus[firsts]
+    if len(deep):
+        root = surplus[deep[:1]]
+        away = space.distances_to(space.x[root], space.metric)[copies.kept]
+        table[int(copies.kept[away.argmax()]), -2] = root[0]
     return table
-
-
-def tree_edges(space: Space, surplus: Array, span: slice, originals: Array, edges: Array) -> Array:
-    """The edges of the copies `surplus[span]`, given their `originals` and the `edges` of those."""
-    xp = space.xp
-    children = 2 * xp.arange(span.start, span.stop)[:, None] + xp.arange(1, 3)
-    children = xp.where(children < len(surplus), surplus[children % len(surplus)], -1)
-    wanted = xp.hstack([children, originals[:, None], edges])
-    return space.backend.first_distinct(wanted, surplus[span], len(space), edges.shape[1])
 
 
 def _noise(space: Space, count: int, seed: int) -> Array:

@@ -18,7 +18,7 @@ from knngraph.stages.recall import Estimate, row_recalls
 from knngraph.stages.search import Effort, Mark, Search
 
 LEAST_SAMPLE, LEAST_OUTLYING_SAMPLE, MOST_SAMPLE = 600, 300, 4000
-ROWS_PER_SAMPLED_ROW = 400
+ROWS_PER_SAMPLED_ROW = 600
 MOST_RETRIES = 3
 
 
@@ -113,7 +113,8 @@ class NeighborTable:
         settings, lists = self._settings, self._search.exact.probes
         if settings.n_probes is not None:
             return None
-        harder = replace(effort, probes=min(effort.probes * 3 // 2 + 1, lists))
+        probes = effort.probes if effort.reach else min(effort.probes * 3 // 2 + 1, lists)
+        harder = replace(effort, probes=probes, reach=None)
         if settings.refine_ratio is not None:
             nearly = 1 - recall.mean < 1.5 * (1 - settings.recall)
             return harder if nearly and harder != effort else None

@@ -4,6 +4,7 @@ import numpy as np
 
 from knngraph.arrays import Array, spans
 from knngraph.backends.protocol import Backend
+from knngraph.stages.space import Space
 
 BATCH_ENTRIES = 1 << 27
 
@@ -23,3 +24,13 @@ def merge_reverse_edges(backend: Backend, pruned: Array, forced: Array | None = 
 def by_priority(pruned: Array, incoming: Array, forced: Array | None) -> list[Array]:
     half = pruned.shape[1] // 2
     return [*([] if forced is None else [forced]), pruned[:, :half], incoming, pruned[:, half:]]
+
+
+def sort_edges(space: Space, ids: Array, order: Array) -> Array:
+    """Sorts each row of `ids` in place by distance, and returns the distances. Taking near rows
+    together, in `order`, keeps their shared neighbours in the cache."""
+    distances = space.xp.empty(ids.shape, np.float32)
+    for batch in spans(len(order), space.batch_rows(12 * ids.shape[1])):
+        rows = order[batch]
+        ids[rows], distances[rows], _ = space.nearest_of(rows, ids[rows], ids.shape[1])
+    return distances

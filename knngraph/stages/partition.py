@@ -1,7 +1,7 @@
 """Step 2: groups the rows into lists that are bounded in length and even in scale.
 
-Each round clusters the rows that are left, and settles those that fit their list. Rows far from
-every centre, and those of a list that is too long or nearly empty, go on to the next round.
+A round of k-means settles the rows that fit their list. Two groups get rounds of their own: the
+rows that are far from every centre, and the rows of the lists that are too long.
 """
 
 import math
@@ -15,7 +15,7 @@ from knngraph.stages.centres import CentreTable
 from knngraph.stages.kmeans import is_far, kmeans
 from knngraph.stages.space import Space
 
-MOST_ROUNDS = 5
+MOST_ROUNDS = 8
 LONGEST, SHORTEST = 4, 1 / 16  # in mean lengths
 LISTS_PER_REGION = 32
 
@@ -30,7 +30,7 @@ class Partition:
     radii: Array
     """Each list's longest residual, roughly."""
     outlying: Array
-    """A mask of the rows that lie far from their centre, or nearly alone."""
+    """A mask of the rows that lie far from the others."""
 
 
 def list_count(n: int, exact: bool) -> int:
@@ -50,7 +50,12 @@ def partition(space: Space, n_lists: int, rng: np.random.Generator) -> Partition
     region = to_host(regions.nearest(centres, every, 1, tolerated=len(centres)).ids[:, 0])
     sequence = np.argsort(region, kind="stable")
     sizes = to_host(xp.bincount(labels, minlength=len(centres)))
-    alone = xp.asarray(sizes < SHORTEST * mean_length)[labels]
+    isolation = residuals.copy()
+    if len(centres) > 1 and (is_short := sizes < SHORTEST * mean_length).any():
+        # A row with a centre nearly to itself is judged by the next one.
+        alone = xp.flatnonzero(xp.asarray(is_short)[labels]).astype(np.int32)
+        table = CentreTable(space.backend, centres, space.middle)
+        isolation[alone] = table.nearest(space.x, alone, 2).scores[:, 1]
     keys = xp.asarray(np.argsort(sequence) << 32)[labels] | residuals.view(np.int32)
     rows = xp.argsort(keys, kind="stable").astype(np.int32)
 
@@ -60,7 +65,7 @@ def partition(space: Space, n_lists: int, rng: np.random.Generator) -> Partition
     )
     labels[rows] = xp.searchsorted(lists.starts, space.rows, side="right") - 1
     radii = residuals[rows[lists.starts[1:] - 1]]
-    return Partition(lists, np.diff(starts), labels, radii, is_far(residuals) | alone)
+    return Partition(lists, np.diff(starts), labels, radii, is_far(isolation))
 
 
 def cut_lists(sizes: Array, mean_length: float) -> tuple[Array, Array]:
@@ -75,22 +80,26 @@ def cut_lists(sizes: Array, mean_length: float) -> tuple[Array, Array]:
 
 def _cluster(space: Space, mean_length: float, rng: np.random.Generator) -> tuple[Array, ...]:
     """The centres, and each row's centre and distance from it."""
-    xp, pending = space.xp, space.rows
+    xp = space.xp
     labels, residuals = xp.empty(len(space), np.int32), xp.empty(len(space), np.float32)
     tables: list[Array] = []
-    while len(pending):
-        centres = kmeans(space, pending, max(1, round(len(pending) / mean_length)), rng)
-        found = CentreTable(space.backend, centres, space.middle).nearest(space.x, pending, 1)
+    groups = [space.rows]
+    while groups and len(tables) < MOST_ROUNDS:
+        rows = groups.pop(0)
+        centres = kmeans(space, rows, max(1, round(len(rows) / mean_length)), rng)
+        found = CentreTable(space.backend, centres, space.middle).nearest(space.x, rows, 1)
         label, distance = found.ids[:, 0], found.scores[:, 0]
-        labels[pending], residuals[pending] = label + sum(map(len, tables)), distance
+        labels[rows], residuals[rows] = label + sum(map(len, tables)), distance
         tables.append(centres)
+        if len(centres) == 1 < len(tables):
+            continue
 
-        near = ~is_far(distance)
-        sizes = xp.bincount(xp.where(near, label, len(centres)), minlength=len(centres) + 1)
-        sound = (sizes <= LONGEST * mean_length) & (sizes >= SHORTEST * mean_length)
-        left = pending[~(near & sound[label])]
-        stalled = len(tables) > 1 and (2 * len(left) > len(pending) or len(centres) == 1)
-        if stalled or len(tables) == MOST_ROUNDS:
-            break
-        pending = left
+        far = is_far(distance)
+        sizes = to_host(xp.bincount(xp.where(far, len(centres), label), minlength=len(centres) + 1))
+        if sizes[-1]:
+            groups.append(rows[far])
+        is_long = sizes[:-1] > LONGEST * mean_length
+        # If a second try has left most of its rows crowded, so would a third.
+        if is_long.any() and (len(tables) == 1 or 2 * sizes[:-1][is_long].sum() < len(rows)):
+            groups.append(rows[xp.asarray(is_long)[label] & ~far])
     return xp.concatenate(tables), labels, residuals

@@ -1,7 +1,8 @@
 """Steps 5 to 7: scan, refine, and go back for every row whose answer is short or in doubt.
 
 A row moves to a finer panel only on its own evidence: from codes to fp16 if their order said little
-about the true one, and from fp16 to direct differences if rounding could have hidden a neighbour.
+about the true one; then, if rounding could have hidden a neighbour, to many more candidates, and
+last to direct differences.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ from knngraph.stages.clock import Clock
 from knngraph.stages.index import Index
 from knngraph.stages.space import TIE
 
+WIDE_CANDIDATES = 512
+
 
 @dataclass(frozen=True)
 class Effort:
@@ -24,6 +27,8 @@ class Effort:
     coded: bool
     rescan: bool = True
     """Whether a row in doubt may go on to a finer panel."""
+    reach: float | None = None
+    """Lists more remote than this (see `Index.ranked`) are left out of the probes."""
 
 
 class Mark(IntEnum):
@@ -39,15 +44,15 @@ class Search:
         self.index, self.space, self.k, self._clock = index, index.space, k, clock
         self.marks = self.space.xp.zeros((len(Mark), len(self.space)), np.bool_)
         self.scanned_pairs = 0
-        self._sizes = self.space.xp.asarray(index.partition.sizes.astype(np.int32))
+        self._sizes = self.space.xp.asarray(np.append(index.partition.sizes, 0), np.int32)
         # The row itself, and enough beyond the k-th for its lower bound to clear it.
         self.exact = Effort(len(index.lists), k + k // 8 + 12, coded=False)
 
     def is_exact(self, effort: Effort) -> bool:
-        return effort.probes == self.exact.probes and effort.rescan and not effort.coded
+        return replace(effort, candidates=self.exact.candidates) == self.exact
 
     def batches(self, rows: Array, effort: Effort) -> Iterator[tuple[slice, Refined]]:
-        per_row = 8 * (effort.probes + effort.candidates + self.k)
+        per_row = 16 * effort.probes + 8 * (effort.candidates + self.k)
         per_row += 3 * self.space.x[0].nbytes if self.space.inner else 0
         count = -(-len(rows) // max(1, self.space.batch_rows(per_row)))
         for batch in spans(len(rows), -(-len(rows) // max(1, count))):
@@ -63,7 +68,7 @@ class Search:
     def answer(self, rows: Array, effort: Effort, probes: Array | None = None) -> Refined:
         index, clock, xp = self.index, self._clock, self.space.xp
         with clock.part("probe"):
-            probes = index.probes(rows, effort.probes) if probes is None else probes
+            probes = index.probes(rows, effort.probes, effort.reach) if probes is None else probes
         if not clock.running:
             self.scanned_pairs += int(self._sizes[probes].sum(dtype=np.int64))
         with clock.part("scan"):
@@ -73,14 +78,14 @@ class Search:
             best = self.space.nearest_of(rows, found.ids, self.k)
         with clock.part("complete"):
             if effort.rescan:
-                doubts = self.coarse(best) if effort.coded else self._unproven(found, best)
+                doubts = (self.coarse if effort.coded else self._unproven)(found, best)
                 del found
                 if len(again := xp.flatnonzero(doubts)):
                     finer = self._finer(rows[again], probes[again], effort)
                     best.ids[again], best.distances[again] = finer.ids, finer.distances
             short = xp.flatnonzero(best.ids[:, -1] < 0)
-            if len(short) and effort.probes < self.exact.probes:
-                further = replace(effort, probes=min(4 * effort.probes, self.exact.probes))
+            further = replace(effort, probes=min(4 * effort.probes, self.exact.probes), reach=None)
+            if len(short) and further != effort:
                 best.ids[short], best.distances[short] = self.gathered(rows[short], further)
                 self.marks[Mark.SHORT][rows[short]] = True
             if self.is_exact(effort):
@@ -94,20 +99,31 @@ class Search:
         found = self.scan(rows, self.index.direct, probes, self.exact.candidates)
         return self.space.nearest_of(rows, found.ids, self.k)
 
-    def coarse(self, best: Refined) -> Array:
-        """Rows with many winners among their last candidates: more will lie beyond those."""
+    def coarse(self, found: Found, best: Refined) -> Array:
+        """Rows whose codes said little. Many winners among the last candidates mean that more lie
+        beyond; so does a code that puts even the row itself beyond its k-th neighbour."""
         doubts = best.late > (self.k + 8) // 16
-        return doubts if self.space.inner else doubts & (best.distances[:, -1] > 0)
+        if self.space.inner:
+            return doubts
+        kth = best.distances[:, -1]
+        return (doubts | (self._as_distance(found.scores[:, 0]) > kth)) & (kth > 0)
+
+    def _as_distance(self, scores: Array) -> Array:
+        return scores * scores / 2 if self.space.metric == "cosine" else scores
 
     def _unproven(self, found: Found, best: Refined) -> Array:
         """Rows for which something that the scan left out could be nearer than the k-th."""
-        bound, kth = found.scores[:, -1], best.distances[:, -1]
-        if self.space.metric == "cosine":
-            bound = bound * bound / 2
+        bound, kth = self._as_distance(found.scores[:, -1]), best.distances[:, -1]
         return bound < kth * self.space.xp.where(kth > 0, 1 - TIE, 1 + TIE)
 
     def _finer(self, rows: Array, probes: Array, effort: Effort) -> Refined:
         self.marks[Mark.RESCANNED][rows] = True
         if effort.coded:
-            return self.answer(rows, replace(self.exact, probes=effort.probes), probes)
-        return self.direct(rows, probes)
+            finer = replace(effort, coded=False, candidates=self.exact.candidates)
+        elif effort.candidates < (wide := max(WIDE_CANDIDATES, 4 * self.k)):
+            finer = replace(effort, candidates=wide)
+        else:
+            return self.direct(rows, probes)
+        size = self.space.batch_rows(16 * finer.candidates)
+        parts = [self.answer(rows[part], finer, probes[part]) for part in spans(len(rows), size)]
+        return Refined(*map(self.space.xp.concatenate, zip(*parts, strict=True)))

@@ -91,10 +91,10 @@ class GpuBackend:
     def prune(self, graph: Array, degree: int, order: Array) -> Array:
         n, columns = graph.shape
         pruned = cupy.empty((n, degree), np.int32)
-        table_bits = (8 * columns - 1).bit_length()  # sparse, so that most look-ups take one step
+        table_bits = min((32 * columns - 1).bit_length(), 13)
         kernel("prune.cu", "prune", **id_macros(graph)).launch(
             len(order), 128, dense(graph), n, columns, dense(order), table_bits, degree, pruned,
-            shared=(8 << table_bits) + 12 * columns,
+            shared=(4 << table_bits) + 16 * columns + 8,
         )  # fmt: skip
         return pruned
 

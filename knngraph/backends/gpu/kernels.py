@@ -76,14 +76,11 @@ class Kernel:
         self._function = function
         self._shared_limit = 0
 
-    def launch(
-        self, blocks: int | tuple[int, int], threads: int, *args: Any, shared: int = 0
-    ) -> None:
+    def launch(self, blocks: int, threads: int, *args: Any, shared: int = 0) -> None:
         if shared > self._shared_limit:
             self._function.max_dynamic_shared_size_bytes = self._shared_limit = shared
-        grid = blocks if isinstance(blocks, tuple) else (blocks,)
-        if grid[0]:
-            self._function(grid, (threads,), args, shared_mem=shared)
+        if blocks:
+            self._function((blocks,), (threads,), args, shared_mem=shared)
 
     def per_thread(self, count: int, *args: Any) -> None:
         self.launch(-(-count // 128), 128, *args)

@@ -7,14 +7,14 @@ import cupy
 import numpy as np
 
 from knngraph.arrays import Array
-from knngraph.backends.gpu.kernels import kernel, running_total, vector_macros
+from knngraph.backends.gpu.kernels import hardware, kernel, running_total, vector_macros
 from knngraph.backends.gpu.tiling import TILE, padded_width
 from knngraph.backends.protocol import Codes, Lists
 
 
 @dataclass(frozen=True)
 class TiledPanel:
-    """fp16 residuals in the layout of `cuda/tile.cuh`."""
+    """Narrowed residuals in the layout of `cuda/tile.cuh`."""
 
     lists: Lists
     radii: Array
@@ -75,7 +75,8 @@ def _column_places(d: int, subspaces: int) -> Array:
 def _write_tiles(
     name: str, lists: Lists, lengths: Array, matrices: tuple[Array, ...], inputs: tuple[object, ...]
 ) -> TiledPanel:
-    macros = vector_macros(lists.centres, *matrices)
+    fp8 = name == "decode" and hardware().has_wgmma
+    macros = vector_macros(lists.centres, *matrices) | {"FP8": int(fp8)}
     d = lists.centres.shape[1]
     radii = cupy.empty(len(lists), lengths.dtype)
     kernel("panel.cu", "list_radii", **macros).per_warp(
@@ -86,7 +87,7 @@ def _write_tiles(
     else:
         tile_starts = running_total((lists.starts[1:] - lists.starts[:-1] + (TILE - 1)) // TILE)
     most_rows = (len(lists.rows) // TILE + len(lists)) * TILE
-    values = cupy.empty((most_rows, padded_width(d)), np.float16)
+    values = cupy.empty((most_rows, padded_width(d)), np.uint8 if fp8 else np.float16)
     biases = cupy.empty(most_rows, np.float32)
     kernel("panel.cu", name, **macros).per_thread(
         4 * most_rows, lists.starts, tile_starts, len(lists), d, padded_width(d), radii, values,

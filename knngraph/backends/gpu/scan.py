@@ -19,6 +19,7 @@ from knngraph.backends.protocol import Found
 
 GROWTH = 3
 SMALLEST_CAPACITY = 512
+PROBES_PER_BLOCK = 4096
 
 
 class Wave(NamedTuple):
@@ -128,7 +129,7 @@ def _invert(probes: Array, lists: int, waves: int) -> tuple[Array, Array, Array]
     """Where each bucket's work items start, each item's list, and its queries."""
     count, columns = probes.shape
     invert = kernel("invert.cu", "invert")
-    grid = (-(-count // 32), -(-columns // 64))
+    grid = probes.size // PROBES_PER_BLOCK + waves
     table = (probes, count, columns, lists, GROWTH)
     sizes = cupy.zeros((2, waves * lists), np.int32)
     invert.launch(grid, 256, *table, sizes[0], None, None, None)
@@ -151,22 +152,26 @@ def _launch(
         )
         return
     width = panel.values.shape[1]
-    tiling = choose_tiling(width, device.shared_per_block, device.shared_per_multiprocessor)
+    value_bytes = panel.values.itemsize
+    tiling = choose_tiling(
+        width, value_bytes, device.shared_per_block, device.shared_per_multiprocessor
+    )
     blocks = tiling.blocks_per_multiprocessor * device.multiprocessors
-    spill = None if tiling.resident else cupy.empty((blocks, TILE, width), np.float16)
+    spill = None if tiling.resident else cupy.empty((blocks, TILE, width), panel.values.dtype)
     kernel(
         "scan.cu",
         "scan",
         **vector_macros(queries, panel.lists.centres),
         INNER=int(inner),
         MODE="NEAREST" if wave.capacity == 1 else "DENSE" if dense else "FILTER",
+        FP8=int(value_bytes == 1),
         CHUNK=tiling.chunk,
         STAGES=tiling.stages,
         RESIDENT=int(tiling.resident),
         BLOCKS_PER_SM=tiling.blocks_per_multiprocessor,
     ).launch(
         blocks, 256, struct, panel.lists.centres, panel.radii, panel.tile_starts, panel.values,
-        panel.biases, width, panel.lower_bounds, spill, shared=tiling.shared_bytes(width),
+        panel.biases, width, panel.lower_bounds, spill, shared=tiling.shared_bytes,
     )  # fmt: skip
 
 

@@ -1,10 +1,12 @@
 """Chooses the shape of the tensor-core scan from the width and the device's shared memory."""
 
-from dataclasses import dataclass
+import functools
+from typing import NamedTuple
 
 TILE = 128
-_STATIC_SHARED = 14 * 1024 + 128  # the kernel's queues, visitors and biases
+_QUEUES_AND_VISITORS = 12 * 1024 + 256
 _RESERVED_PER_BLOCK = 1024
+_LEAST_STAGES, _MOST_STAGES = 3, 6
 
 
 def padded_width(d: int) -> int:
@@ -12,33 +14,28 @@ def padded_width(d: int) -> int:
     return -(-d // step) * step
 
 
-@dataclass(frozen=True)
-class Tiling:
-    """The macros of `cuda/scan.cu`."""
+class Tiling(NamedTuple):
+    """The macros of `cuda/scan.cu`, and the dynamic shared memory that they need."""
 
     chunk: int
     stages: int
     resident: bool
     blocks_per_multiprocessor: int
-
-    def shared_bytes(self, width: int) -> int:
-        ring = self.stages * self.chunk
-        return 2 * TILE * (ring + (width if self.resident else ring))
+    shared_bytes: int
 
 
-def choose_tiling(width: int, shared_per_block: int, shared_per_multiprocessor: int) -> Tiling:
-    """The first that fits. Two blocks a multiprocessor come first: one multiplies while the other
-    gathers its queries or sifts its scores."""
-    chunk = 64 if width % 64 == 0 else 32
-    preferred = [
-        *([Tiling(width, 2, True, 2)] if width <= 128 else []),
-        Tiling(chunk, 4, True, 2),
-        Tiling(32, 4, True, 2),
-        Tiling(chunk, 4, True, 1),
-        Tiling(32, 4, False, 2),
-    ]
-    for tiling in preferred:
-        share = shared_per_multiprocessor // tiling.blocks_per_multiprocessor - _RESERVED_PER_BLOCK
-        if tiling.shared_bytes(width) + _STATIC_SHARED <= min(share, shared_per_block):
-            return tiling
-    return Tiling(32, 4, False, 1)
+@functools.cache
+def choose_tiling(width: int, value_bytes: int, per_block: int, per_multiprocessor: int) -> Tiling:
+    """The first that fits. Queries that stay in shared memory halve the traffic; with two blocks
+    a multiprocessor, one multiplies while the other gathers its queries."""
+    chunks = [size for size in (128, 96, 64, 32) if width % size == 0 and size * value_bytes <= 192]
+    for resident, blocks in (True, 2), (True, 1), (False, 2), (False, 1):
+        room = min(per_multiprocessor // blocks - _RESERVED_PER_BLOCK, per_block)
+        queries = TILE * width * value_bytes if resident else 0
+        for chunk in chunks:
+            stage, biases = TILE * chunk * value_bytes * (1 if resident else 2), 4 * TILE
+            stages = (room - _QUEUES_AND_VISITORS - queries - biases) // (stage + biases)
+            if stages >= _LEAST_STAGES:
+                stages = min(stages, _MOST_STAGES)
+                return Tiling(chunk, stages, resident, blocks, queries + stages * stage)
+    raise AssertionError("every GPU of capability 8.0 has room for the smallest tiling")

@@ -14,14 +14,14 @@ from knngraph.backends.gpu.tiling import choose_tiling, padded_width
 
 FLOAT = {"REAL": "float", "ALIGNED": 1, "SMALLEST_RADIUS": "0x1p-100f"}
 DOUBLE = {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
-NARROW = {"CHUNK": 128, "STAGES": 2, "RESIDENT": 1, "BLOCKS_PER_SM": 2}
-WIDE = {"CHUNK": 32, "STAGES": 4, "RESIDENT": 0, "BLOCKS_PER_SM": 2}
+NARROW = {"CHUNK": 64, "STAGES": 4, "RESIDENT": 1, "BLOCKS_PER_SM": 2, "FP8": 0}
+WIDE = {"CHUNK": 32, "STAGES": 4, "RESIDENT": 0, "BLOCKS_PER_SM": 2, "FP8": 0}
 VARIANTS = {
     "distinct.cu": [{}],
     "encode.cu": [FLOAT | {"WIDTH": 2}, DOUBLE | {"WIDTH": 40}],
     "invert.cu": [{}],
     "lists.cu": [FLOAT, DOUBLE],
-    "panel.cu": [FLOAT, DOUBLE],
+    "panel.cu": [FLOAT | {"FP8": 0}, DOUBLE | {"FP8": 0}],
     "prune.cu": [{"ID": "int"}, {"ID": "i64"}],
     "refine.cu": [
         FLOAT | {"ID": "int", "METRIC": "EUCLIDEAN"},
@@ -51,7 +51,10 @@ def test_no_kernel_is_left_out():
 def test_kernel_compiles(file, architecture):
     include = find_nvidia_header_directory("cudart")
     flags = [f"-arch={architecture}", f"-I{include}", "-default-device"]
-    for macros in VARIANTS[file]:
+    variants = VARIANTS[file]
+    if architecture != "sm_80" and "FP8" in variants[0]:
+        variants = [*variants, variants[0] | {"FP8": 1}]
+    for macros in variants:
         program = nvrtc.createProgram(source(file), file, [], [])
         try:
             nvrtc.compileProgram(program, [*flags, *options(macros)])
@@ -64,6 +67,6 @@ def test_kernel_compiles(file, architecture):
 def test_every_width_has_a_tiling_that_fits(kilobytes):
     for d in [*range(1, 1100), 4096, 16384]:
         width = padded_width(d)
-        tiling = choose_tiling(width, kilobytes << 10, (kilobytes + 1) << 10)
+        tiling = choose_tiling(width, 2, kilobytes << 10, (kilobytes + 1) << 10)
         assert width % tiling.chunk == 0
-        assert tiling.shared_bytes(width) <= (kilobytes - 14) << 10
+        assert tiling.shared_bytes <= (kilobytes - 14) << 10
