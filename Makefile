@@ -16,8 +16,10 @@ DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA Version: *([0-9
 GPU_EXTRA = $(if $(filter-out 10 11,$(DRIVER_CUDA)),$(if $(filter 12,$(DRIVER_CUDA)),cu12,cu13))
 INSTALL := $(PYTHON) -m pip install --quiet
 PYTEST := $(PYTHON) -m pytest
+PYTEST_GPU := $(PYTEST) --require-gpu -m 'gpu and not large' --dist worksteal
+
 # The workers share the cores, so each keeps to one thread.
-PYTEST_GPU := env OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(PYTEST) --require-gpu -m 'gpu and not large'
+test-gpu memcheck racecheck: export OMP_NUM_THREADS := 1
 
 demo: $(RUNTIME) | data
 	$(PYTHON) -m knngraph gen-blobs data/extreme.npy --extreme-fraction 0.1
@@ -33,7 +35,7 @@ test: $(DEV)
 	$(PYTEST) $(ARGS)
 
 test-gpu: $(DEV)
-	$(PYTEST_GPU) --numprocesses logical --maxprocesses 12 --dist worksteal $(ARGS)
+	$(PYTEST_GPU) --numprocesses logical --maxprocesses 12 $(ARGS)
 
 test-large: $(DEV)
 	$(PYTEST) -m large $(ARGS)
