@@ -12,6 +12,8 @@ from knngraph.checks.topology import Components, find_components, find_unreachab
 from knngraph.progress import Progress
 
 DEFAULT_SAMPLES = 1000
+MOST_ROWS_FOR_COMPONENTS = 5_000_000
+"""Past this, counting them would take most of the audit's time and memory."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ def examine(subject: Subject, samples: int, progress: Progress) -> Examination:
     scan = RowScan(subject, conventions, progress)
 
     progress.stage("components")
-    components = find_components(subject.links)
+    is_small = subject.n <= MOST_ROWS_FOR_COMPONENTS
+    components = find_components(subject.links, scan.in_degree) if is_small else None
     unreachable = find_unreachable(subject, components) if subject.kind == "search" else None
     mutual = mutual_share(subject.links)
     is_one_based = _is_one_based(subject, scan, mutual)

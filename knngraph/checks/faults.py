@@ -154,8 +154,8 @@ def _distance_hints(exam: Examination) -> str:
         hints.append(f"A negative value stands in {counts['wrong_distance']:,} of them.")
     elif error >= UNRELATED_ERROR:
         hints.append(
-            "The values fit no known convention. The data may be other data, in another order, "
-            "or meant for another --metric."
+            "The values fit no known convention. They may be an index's coarse estimates, or be "
+            "of other data, another order of rows or another --metric."
         )
     elif error > 0.002:
         hints.append(

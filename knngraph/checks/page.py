@@ -1,5 +1,6 @@
 """A report as one self-contained web page, with no script."""
 
+import re
 from collections.abc import Iterator
 from html import escape
 from pathlib import Path
@@ -87,7 +88,8 @@ def _section(report: Report, category: Category) -> str:
 
 def _row(finding: Finding) -> str:
     message, more = escape(finding["message"]), _paragraphs(details(finding, LISTED_ROWS))
-    return f"<tr><th>{finding['name']}</th><td>{message}{more}</td></tr>"
+    cell = re.sub(r"`(knngraph \w+)`", r"<code>\1</code>", message + more)
+    return f"<tr><th>{finding['name']}</th><td>{cell}</td></tr>"
 
 
 def _plots(exam: Examination) -> Iterator[tuple[str, str]]:

@@ -105,7 +105,7 @@ def _observe_edges(exam: Examination) -> Iterator[Remark]:
         )
     yield Remark("mutual_edges", f"About {exam.mutual_share:.0%} of the edges go both ways.")
     if components is None:
-        yield Remark("components", "Not counted: the graph is too large to hold in memory.")
+        yield Remark("components", "Not counted in a graph this large.")
     else:
         strong = np.bincount(components.labels)
         yield Remark(

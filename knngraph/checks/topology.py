@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from knngraph.arrays import Array, spans
+from knngraph.checks.blocks import each_block
 from knngraph.checks.edges import BLOCK_EDGES
 from knngraph.checks.links import NONE, Links, distinct, others
 from knngraph.checks.subject import Subject, pick_rows
 
-MOST_HELD_EDGES = 1 << 27
-"""Counting components takes the edges into memory, at four bytes each."""
+THIN_WIDTH = 4
+MOST_JOINS = 1 << 24
 SAMPLED_EDGES = 1 << 16
 RANDOM_SOURCES = 4096
 
@@ -26,35 +27,58 @@ class Components:
     """The sizes of the components that remain when the edges' direction is ignored."""
 
 
-def find_components(links: Links, most_edges: int = MOST_HELD_EDGES) -> Components | None:
-    """None for a graph too large to hold."""
-    room = links.n * links.width if links.lengths is None else int(links.lengths.sum())
-    if room > most_edges:
-        return None
-    from scipy.sparse import coo_array, csr_array
+def find_components(links: Links, in_degree: Array) -> Components | None:
+    """Exact, without holding the edges; None if even those between components are too many.
+
+    A few edges of each row already merge most rows into one core. The other rows' edges are then
+    read in full. The core's own need not be: it must be the source of what in-degree is left.
+    """
     from scipy.sparse.csgraph import connected_components
 
-    targets, starts = np.empty(room, np.int32), np.zeros(links.n + 1, np.int32)
-    for rows in links.blocks():
-        edges = distinct(links.edges(rows))  # SciPy's search must not meet a repeat
-        ends = starts[rows.start] + np.cumsum(np.count_nonzero(edges != NONE, axis=1))
-        starts[rows.start + 1 : rows.stop + 1] = ends
-        targets[starts[rows.start] : ends[-1]] = edges[edges != NONE]
-    weights = np.broadcast_to(1.0, starts[-1])
-    graph = csr_array((weights, targets[: starts[-1]], starts), (links.n, links.n))
-    count, labels = connected_components(graph, connection="strong")
-    del graph, targets
-
-    pairs = [np.empty((2, 0), np.int32)]
-    for rows in links.blocks() if count > 1 else ():
+    labels = connected_components(_thinned(links), connection="strong")[1]
+    sizes = np.bincount(labels)
+    core = sizes.argmax()
+    outside, from_core = np.flatnonzero(labels != core), in_degree.copy()
+    joins, held = [], 0
+    for part in spans(len(outside), BLOCK_EDGES // links.width):
+        rows = outside[part]
         edges = links.edges(rows)
-        beyond = others(np.where(edges == NONE, NONE, labels.take(edges)), labels[rows])
-        row, column = np.nonzero(beyond != NONE)
-        pairs.append(np.stack([labels[rows][row], beyond[row, column]]))
-    joins = np.hstack(pairs)
-    between = coo_array((np.ones(joins.shape[1], bool), tuple(joins)), (count, count)).tocsr()
+        ends = np.where((edges == NONE) | (edges == rows[:, None]), NONE, labels.take(edges))
+        np.subtract.at(from_core, edges[(ends != NONE) & (ends != core)], from_core.dtype.type(1))
+        ends = others(ends, labels[rows])
+        row, column = np.nonzero(ends != NONE)
+        joins.append(np.stack([labels[rows][row], ends[row, column]]))
+        if (held := held + len(row)) > MOST_JOINS:
+            return None
+    fed = labels[outside[from_core[outside] > 0]]
+    pairs = np.hstack([*joins, np.stack([np.full_like(fed, core), fed])])
+
+    count, merged = connected_components(_matrix(pairs, len(sizes)), connection="strong")
+    pairs, labels = merged[pairs], merged[labels]
+    between = _matrix(pairs[:, pairs[0] != pairs[1]], count)
     pieces = np.bincount(connected_components(between, directed=False)[1][labels])
     return Components(labels, between, pieces)
+
+
+def _thinned(links: Links) -> Any:
+    """The graph of a few edges from each row, spread from its first to its last."""
+    from scipy.sparse import csr_array
+
+    def pick(rows: slice) -> Array:
+        last = links.width - 1 if links.lengths is None else links.lengths[rows, None] - 1
+        columns = np.atleast_2d(last * np.arange(THIN_WIDTH) // (THIN_WIDTH - 1))
+        return distinct(np.take_along_axis(links.edges(rows), columns, axis=1))
+
+    edges = np.vstack(each_block(pick, links.blocks()))  # SciPy's search must not meet a repeat
+    targets = edges[edges != NONE]
+    starts = np.append(0, np.cumsum(np.count_nonzero(edges != NONE, axis=1))).astype(np.int32)
+    return csr_array((np.broadcast_to(1.0, len(targets)), targets, starts), (links.n, links.n))
+
+
+def _matrix(pairs: Array, size: int) -> Any:
+    from scipy.sparse import coo_array
+
+    return coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), (size, size)).tocsr()
 
 
 def find_unreachable(subject: Subject, components: Components | None) -> Array:

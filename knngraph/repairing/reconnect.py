@@ -22,7 +22,8 @@ def splice(ids: Array) -> Array | None:
     """
     ids, rng = ids.copy(), np.random.default_rng(0)
     for _ in range(ROUNDS):
-        components = find_components(Links(len(ids), ids), most_edges=np.iinfo(np.int32).max)
+        in_degree = np.bincount(ids.ravel(), minlength=len(ids))
+        components = find_components(Links(len(ids), ids), in_degree)
         if components is None:
             return None
         labels, sizes = components.labels, np.bincount(components.labels)
@@ -38,7 +39,6 @@ def splice(ids: Array) -> Array | None:
         donors, first = np.unique(ids[stranded, choices][helped], return_index=True)
         if not len(donors):
             return None
-        in_degree = np.bincount(ids.ravel(), minlength=len(ids))
         ids[donors, in_degree[ids[donors]].argmax(axis=1)] = stranded[helped][first]
     return None
 

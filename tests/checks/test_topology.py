@@ -8,13 +8,13 @@ from knngraph.checks import examination
 
 
 @pytest.mark.parametrize("too_large", [False, True])
-@pytest.mark.parametrize("seed", range(4))
-def test_components_and_reach_of_a_damaged_graph(seed, too_large, monkeypatch):
+@pytest.mark.parametrize("width", [3, 4, 8, 12])
+def test_components_and_reach_of_a_damaged_graph(width, too_large, monkeypatch):
     if too_large:
-        monkeypatch.setattr(examination, "find_components", lambda links: None)
+        monkeypatch.setattr(examination, "MOST_ROWS_FOR_COMPONENTS", 0)
     n = 400
-    ids = np.random.default_rng(seed).integers(-n // 3, n + n // 3, (n, 3))
-    ids[:, 2], ids[0] = ids[:, 1], [1, 2, 3]
+    ids = np.random.default_rng(width).integers(n * width // 3, size=(n, width))
+    ids[:, 2], ids[::7, 0], ids[0] = ids[:, 1], np.arange(0, n, 7), np.arange(width)
     row, column = np.nonzero((ids >= 0) & (ids < n))
     matrix = sparse.coo_array((np.ones(len(row)), (row, ids[row, column])), (n, n)).tocsr()
     found = audit(Graph(ids, np.zeros(ids.shape), "search", "euclidean", 0, "", {})).statistics
