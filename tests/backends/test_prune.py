@@ -38,3 +38,10 @@ def test_bad_ids_self_edges_and_repeats_do_not_count(backend, dtype):
     spoiled[7], spoiled[8, 3:] = True, True
     graph[spoiled] = rng.choice(np.array(hostile, dtype), spoiled.sum())
     check_prune(backend, graph, 16)
+
+
+def test_some_rows_alone_get_what_they_would_among_all(backend):
+    graph, order = knn_graph(150, 16).astype("i4"), np.arange(150, dtype="i4")
+    some = order[:40:-3].copy()
+    among_all, alone = (call(backend, "prune", graph, 8, rows) for rows in (order, some))
+    np.testing.assert_array_equal(alone[some], among_all[some])

@@ -5,7 +5,7 @@ import numpy as np
 from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 
-IDS_A_TASK = 2**17
+IDS_A_TASK = 2**18
 
 
 def screen(table: Array, own: Array, n: int) -> Array:

@@ -8,8 +8,8 @@ from knngraph.backends.cpu.simd import aligned_zeros, look_ahead
 from knngraph.backends.cpu.vectors import squared_gap
 from knngraph.backends.protocol import CODEWORDS, Codes, Lists
 
-ROWS_A_TASK = 256
-"""Their residuals stay in cache while each subspace's codewords pass over them."""
+VALUES_A_TASK = 2**17
+"""The residuals stay in cache while each subspace's codewords pass over them."""
 
 
 def encode(workers: Workers, x: Array, lists: Lists, codebook: Array) -> Codes:
@@ -27,7 +27,7 @@ def encode(workers: Workers, x: Array, lists: Lists, codebook: Array) -> Codes:
         _unit_residuals(x, rows[part], centres, owners[part], units, result.lengths[part])
         _nearest_words(units, words, aligned_zeros((CODEWORDS,), np.float32), result.codes[part])
 
-    workers.spread(task, total, ROWS_A_TASK)
+    workers.spread(task, total, max(VALUES_A_TASK // x.shape[1], CODEWORDS))
     return result
 
 

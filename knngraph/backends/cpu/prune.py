@@ -27,7 +27,7 @@ def prune(workers: Workers, graph: Array, degree: int, order: Array) -> Array:
         result[rows, :width] = edges[rows[:, None], ranked & 0xFFFF]
 
     workers.spread(screen_rows, n, IDS_A_TASK // width)
-    workers.spread(prune_rows, n, ROWS_A_TASK)
+    workers.spread(prune_rows, len(order), ROWS_A_TASK)
     return result
 
 

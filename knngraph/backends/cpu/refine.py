@@ -11,7 +11,7 @@ from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Refined
 from knngraph.vocabulary import Metric
 
-CANDIDATES_A_TASK = 2**16
+CANDIDATES_A_TASK = 2**18
 LEAST_DISTANCE = 2.0**-126
 
 
