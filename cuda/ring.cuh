@@ -25,7 +25,8 @@ struct Ring {
 
   // The copy engine and wgmma read through another proxy than ordinary stores write.
   static __device__ __forceinline__ void publish() {
-    asm volatile("fence.proxy.async;" ::: "memory");
+    if (RESIDENT) asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    else asm volatile("fence.proxy.async;" ::: "memory");
     __syncthreads();
   }
 

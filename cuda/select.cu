@@ -31,3 +31,11 @@ unpack(u64* buffers, const int* counts, i64 queries, i64 capacity, i64 keep, con
     scores[query * keep + i] = i < count ? key_score(keys[i]) : INF;
   }
 }
+
+// The same for buffers of one key. One thread a query.
+KERNEL unpack_nearest(const u64* buffers, const int* counts, i64 queries, const int* members, int* ids, float* scores) {
+  const i64 query = thread_index();
+  if (query >= queries) return;
+  ids[query] = counts[query] ? members[(u32)buffers[query]] : -1;
+  scores[query] = counts[query] ? key_score(buffers[query]) : INF;
+}

@@ -75,6 +75,8 @@ __device__ __forceinline__ void narrow_rows(const real* (&rows)[2], const real* 
 __device__ __forceinline__ void admit_visitors(const Wave& wave, i64 item, const real* centre, real radius,
                                                int width, bool lower, narrow* tile, Visitor* visitors) {
   const int first_row = (threadIdx.x >> 5) * 16 + (lane_id() & 7);
+  for (int column = threadIdx.x * 8; column < wave.d; column += 8 * THREADS)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(centre + column));
   const int queries[2] = {wave.visitor(item, first_row), wave.visitor(item, first_row + 8)};
   const real* rows[2] = {wave.vector(queries[0]), wave.vector(queries[1])};
   const int mine = lane_id() >> 3 & 1, query = mine ? queries[1] : queries[0];

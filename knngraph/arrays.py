@@ -39,3 +39,26 @@ def spans(total: int, size: int) -> Iterator[slice]:
     """Cut range(total) into slices of at most `size`."""
     size = max(1, size)
     return (slice(start, min(start + size, total)) for start in range(0, total, size))
+
+
+# CuPy compiles a CUB kernel, for seconds, behind any(), all(), count_nonzero() and bincount().
+# These three take their place.
+
+
+def count_true(mask: Array) -> int:
+    return len(namespace(mask).flatnonzero(mask))
+
+
+def any_in_row(mask: Array) -> Array:
+    xp = namespace(mask)
+    found = xp.zeros(len(mask), np.bool_)
+    found[xp.flatnonzero(mask) // mask.shape[1]] = True
+    return found
+
+
+def tally(labels: Array, size: int) -> Array:
+    """How often each number below `size` occurs, on the host."""
+    xp = namespace(labels)
+    counts = xp.zeros(size, np.int32)
+    xp.add.at(counts, labels, np.int32(1))
+    return to_host(counts).astype(np.int64)

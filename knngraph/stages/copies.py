@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
+from knngraph.arrays import Array, any_in_row, count_true, spans
 from knngraph.settings import LEAST_SEARCH_DEGREE, Settings
 from knngraph.stages.space import Space
 
@@ -44,17 +44,17 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
     xp = space.xp
     order = xp.argsort(hashes, kind="stable")
     hashes = hashes[order]
-    if not bool((hashes[allowed:] == hashes[:-allowed]).any()):
+    if not count_true(hashes[allowed:] == hashes[:-allowed]):
         return None
     group_starts = xp.searchsorted(hashes, hashes)
     places = space.rows - group_starts
-    while int((places < allowed).sum()) < least_kept:
+    while count_true(places < allowed) < least_kept:
         allowed *= 2
     surplus, originals = order[places >= allowed], order[group_starts[places >= allowed]]
 
     equal = xp.empty(len(surplus), np.bool_)  # equal hashes prove nothing
     for batch in spans(len(surplus), space.batch_rows(3 * space.x[0].nbytes)):
-        equal[batch] = (space.x[surplus[batch]] == space.x[originals[batch]]).all(axis=1)
+        equal[batch] = ~any_in_row(space.x[surplus[batch]] != space.x[originals[batch]])
     surplus, originals = surplus[equal], originals[equal]
     if not len(surplus):
         return None

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.arrays import Array, any_in_row
 from knngraph.backends.protocol import Codes, Panel
 from knngraph.stages.centres import CentreTable
 from knngraph.stages.partition import Partition
@@ -82,6 +82,6 @@ class Index:
             # A row's twins are in its own list, which a later round or a cut may have put behind.
             own = self.partition.labels[rows]
             if len(behind := xp.flatnonzero(probes[:, 0] != own)):
-                missing = behind[(probes[behind] != own[behind, None]).all(axis=1)]
+                missing = behind[~any_in_row(probes[behind] == own[behind, None])]
                 probes[missing, -1] = own[missing]
         return probes

@@ -10,7 +10,7 @@ from knngraph.stages.space import Space
 
 ROWS_PER_CENTRE = 64
 SEEDING_ROUNDS = 3
-ROUNDS = 5
+ROUNDS = 4
 FAR = 4
 """A row this many times the median distance from its centre does not belong there."""
 

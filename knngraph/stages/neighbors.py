@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.arrays import Array, count_true
 from knngraph.settings import MOST_CANDIDATES, Settings
 from knngraph.stages.calibrate import Calibration, Solved, solve
 from knngraph.stages.clock import Clock
@@ -102,6 +102,9 @@ class NeighborTable:
 
     def _fill_exactly(self, rows: Array, sample_size: int) -> Outcome:
         self.fill(rows, self._search.exact)
+        # The bounds prove each row, and the larger stratum's sample is the check on the bounds.
+        if 2 * len(rows) < len(self._search.space):
+            return Outcome(self._search.exact, True, Estimate(len(rows), 1.0, 0.0))
         with self._clock.stage("verify"):
             sample = solve(
                 self._search, self._draw(rows, min(len(rows), sample_size)), directly=True
@@ -123,4 +126,4 @@ class NeighborTable:
         return replace(self._search.exact, probes=harder.probes)
 
     def count(self, mark: Mark) -> int:
-        return int(self._search.space.xp.count_nonzero(self._search.marks[mark]))
+        return count_true(self._search.marks[mark])

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knngraph.arrays import Array, to_host
+from knngraph.arrays import Array, tally, to_host
 from knngraph.backends.protocol import Lists
 from knngraph.stages.centres import CentreTable
 from knngraph.stages.kmeans import is_far, kmeans
@@ -42,20 +42,9 @@ def partition(space: Space, n_lists: int, rng: np.random.Generator) -> Partition
     xp, mean_length = space.xp, len(space) / n_lists
     centres, labels, residuals = _cluster(space, mean_length, rng)
 
-    # Near lists get near numbers, so that a batch of rows visits few lists, and the same rows.
-    regions = CentreTable(
-        space.backend, centres[: len(centres) // LISTS_PER_REGION + 1], space.middle
-    )
-    every = xp.arange(len(centres), dtype=np.int32)
-    region = to_host(regions.nearest(centres, every, 1, tolerated=len(centres)).ids[:, 0])
-    sequence = np.argsort(region, kind="stable")
-    sizes = to_host(xp.bincount(labels, minlength=len(centres)))
-    isolation = residuals.copy()
-    if len(centres) > 1 and (is_short := sizes < SHORTEST * mean_length).any():
-        # A row with a centre nearly to itself is judged by the next one.
-        alone = xp.flatnonzero(xp.asarray(is_short)[labels]).astype(np.int32)
-        table = CentreTable(space.backend, centres, space.middle)
-        isolation[alone] = table.nearest(space.x, alone, 2).scores[:, 1]
+    sequence = _by_region(space, centres)
+    sizes = tally(labels, len(centres))
+    outlying = find_outlying(space, centres, labels, residuals, sizes, mean_length)
     keys = xp.asarray(np.argsort(sequence) << 32)[labels] | residuals.view(np.int32)
     rows = xp.argsort(keys, kind="stable").astype(np.int32)
 
@@ -65,7 +54,29 @@ def partition(space: Space, n_lists: int, rng: np.random.Generator) -> Partition
     )
     labels[rows] = xp.searchsorted(lists.starts, space.rows, side="right") - 1
     radii = residuals[rows[lists.starts[1:] - 1]]
-    return Partition(lists, np.diff(starts), labels, radii, is_far(isolation))
+    return Partition(lists, np.diff(starts), labels, radii, outlying)
+
+
+def _by_region(space: Space, centres: Array) -> Array:
+    """An order that keeps near lists together, so that a batch of rows visits few of them."""
+    if len(centres) <= 8 * LISTS_PER_REGION:
+        return np.arange(len(centres))
+    regions = CentreTable(space.backend, centres[::LISTS_PER_REGION].copy(), space.middle)
+    every = space.xp.arange(len(centres), dtype=np.int32)
+    found = regions.nearest(centres, every, 1, tolerated=len(centres))
+    return np.argsort(to_host(found.ids[:, 0]), kind="stable")
+
+
+def find_outlying(
+    space: Space, centres: Array, labels: Array, residuals: Array, sizes: Array, mean_length: float
+) -> Array:
+    xp, isolation = space.xp, residuals.copy()
+    if len(centres) > 1 and (is_short := sizes < SHORTEST * mean_length).any():
+        # A row with a centre nearly to itself is judged by the next one.
+        alone = xp.flatnonzero(xp.asarray(is_short)[labels]).astype(np.int32)
+        table = CentreTable(space.backend, centres, space.middle)
+        isolation[alone] = table.nearest(space.x, alone, 2).scores[:, 1]
+    return is_far(isolation)
 
 
 def cut_lists(sizes: Array, mean_length: float) -> tuple[Array, Array]:
@@ -95,7 +106,7 @@ def _cluster(space: Space, mean_length: float, rng: np.random.Generator) -> tupl
             continue
 
         far = is_far(distance)
-        sizes = to_host(xp.bincount(xp.where(far, len(centres), label), minlength=len(centres) + 1))
+        sizes = tally(xp.where(far, len(centres), label), len(centres) + 1)
         if sizes[-1]:
             groups.append(rows[far])
         is_long = sizes[:-1] > LONGEST * mean_length

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from knngraph.arrays import Array, as_array, is_on_gpu, namespace, to_host
+from knngraph.arrays import Array, as_array, count_true, is_on_gpu, namespace, to_host
 from knngraph.backends.protocol import Backend
 from knngraph.errors import InputError
 from knngraph.progress import Progress
@@ -35,11 +35,11 @@ class Prepared:
             distances = xp.where(self.zero_rows[ids] | self.zero_rows[rows, None], 1, distances)
             keys = xp.sort(distances.view(np.uint32).astype(np.int64) << 32 | ids, axis=1)
             return keys.astype(np.int32), (keys >> 32).astype(np.uint32).view(np.float32)
-        if bool(
-            ((xp.isinf(distances[:, -1]) | xp.isinf(distances[:, 0])) & (ids[:, -1] >= 0)).any()
-        ):
+        if float(distances.max()) == np.inf and count_true(xp.isinf(distances) & (ids >= 0)):
             raise _unfit("large")
-        if self.space.metric == "euclidean" and bool((distances == FLOAT32_TINY).any()):
+        if self.space.inner and float(distances.min()) == -np.inf:
+            raise _unfit("large")
+        if self.space.metric == "euclidean" and count_true(distances == FLOAT32_TINY):
             raise _unfit("small")
         return ids, distances
 
@@ -102,7 +102,7 @@ def _without_loss(values: Array, metric: Metric, xp: Any) -> Array:
         x = (x - x.min(axis=0)).astype(np.uint64)
     with np.errstate(over="ignore"):
         narrow = xp.ascontiguousarray(x, np.float32)
-    return narrow if bool((narrow == x).all()) else xp.ascontiguousarray(x, np.float64)
+    return xp.ascontiguousarray(x, np.float64) if bool((narrow != x).any()) else narrow
 
 
 def _on_the_sphere(
@@ -111,7 +111,7 @@ def _on_the_sphere(
     """Unit rows. Zero rows get an axis of their own, at right angles to every other row."""
     xp, (n, d) = backend.xp, x.shape
     zero_rows = peaks == 0
-    zeros = int(zero_rows.sum())
+    zeros = count_true(zero_rows)
     sample = slice(None, None, max(1, n // 64))
     directions = xp.empty(x[sample].shape, np.float64)
     backend.normalize(xp.ascontiguousarray(x[sample]), peaks[sample].copy(), directions)

@@ -49,7 +49,10 @@ def _train(space: Space, directions: Array, subspaces: int) -> Array:
     codebook = xp.zeros((subspaces, CODEWORDS, width), np.float32)
     flat = codebook.reshape(-1)
     flat[cells + width * xp.arange(CODEWORDS)[:, None]] = directions[:CODEWORDS]
-    narrow, origin = directions.astype(np.float32), one_list(count, xp.zeros((1, d), np.float32))
+    narrow, origin = (
+        directions.astype(np.float32),
+        one_list(np.arange(count), xp.zeros((1, d), np.float32)),
+    )
     for _ in range(ROUNDS):
         codes = space.backend.encode(narrow, origin, codebook).codes
         chosen = (cells + xp.take(codes, owners, axis=1) * np.int64(width)).ravel()

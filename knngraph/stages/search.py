@@ -44,7 +44,7 @@ class Search:
         self.index, self.space, self.k, self._clock = index, index.space, k, clock
         self.marks = self.space.xp.zeros((len(Mark), len(self.space)), np.bool_)
         self.scanned_pairs = 0
-        self._sizes = self.space.xp.asarray(np.append(index.partition.sizes, 0), np.int32)
+        self._sizes = self.space.xp.asarray(np.append(index.partition.sizes, 0))
         # The row itself, and enough beyond the k-th for its lower bound to clear it.
         self.exact = Effort(len(index.lists), k + k // 8 + 12, coded=False)
 
@@ -70,7 +70,7 @@ class Search:
         with clock.part("probe"):
             probes = index.probes(rows, effort.probes, effort.reach) if probes is None else probes
         if not clock.running:
-            self.scanned_pairs += int(self._sizes[probes].sum(dtype=np.int64))
+            self.scanned_pairs += int(self._sizes[probes].sum())
         with clock.part("scan"):
             panel = index.coded if effort.coded else index.narrowed
             found = self.scan(rows, panel, probes, effort.candidates)
@@ -102,7 +102,7 @@ class Search:
     def coarse(self, found: Found, best: Refined) -> Array:
         """Rows whose codes said little. Many winners among the last candidates mean that more lie
         beyond; so does a code that puts even the row itself beyond its k-th neighbour."""
-        doubts = best.late > (self.k + 8) // 16
+        doubts = best.late > self.k // 8
         if self.space.inner:
             return doubts
         kth = best.distances[:, -1]

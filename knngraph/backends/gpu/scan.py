@@ -17,8 +17,10 @@ from knngraph.backends.gpu.panels import DirectPanel, TiledPanel
 from knngraph.backends.gpu.tiling import TILE, choose_tiling
 from knngraph.backends.protocol import Found
 
-GROWTH = 3
 SMALLEST_CAPACITY = 512
+FEW_QUERIES = 32_768
+"""So few leave most work items part empty, so they get more room, and with it fewer waves."""
+ROOM = 2
 PROBES_PER_BLOCK = 4096
 
 
@@ -43,7 +45,7 @@ class Wave(NamedTuple):
     stop: int
 
 
-_WAVE_STRUCT = np.dtype([(name, np.int64) for name in Wave._fields])
+_WAVE_STRUCT = np.dtype([("fields", np.int64, len(Wave._fields))])
 
 
 def scan(
@@ -57,7 +59,8 @@ def scan(
 ) -> Found:
     columns = probes.shape[1]
     nearest_only = keep == columns == 1 and isinstance(panel, TiledPanel)
-    useful = min(max(SMALLEST_CAPACITY, 4 * keep), max(keep, columns * panel.lists.longest))
+    least = SMALLEST_CAPACITY * (2 if len(rows) <= FEW_QUERIES else 1)
+    useful = min(max(least, 4 * keep), max(keep, columns * panel.lists.longest))
     capacity = 1 if nearest_only else -(-useful // TILE) * TILE
     ids = cupy.empty((len(rows), keep), np.int32)
     scores = cupy.empty((len(rows), keep), np.float32)
@@ -78,30 +81,34 @@ def _scan_batch(
     known_bounds: Array | None = None,
 ) -> None:
     lists, (count, keep) = panel.lists, found.ids.shape
-    steps = list(_steps(probes.shape[1], lists.longest, capacity))
+    growth = max(3, int(capacity / (ROOM * keep)))
+    steps = list(_steps(probes.shape[1], lists.longest, capacity, growth))
     buffers = cupy.empty((count, capacity), np.uint64)
     bounds = _all_ones(count, np.uint64) if known_bounds is None else known_bounds
-    counts, tickets = cupy.zeros(count, np.int32), cupy.zeros(len(steps), np.uint32)
+    counts = cupy.zeros(count + len(steps), np.int32)  # then each step's ticket
     overflowed = cupy.zeros(count, np.bool_)
-    items = _invert(probes, len(lists), steps[-1][0] + 1) if len(lists) > 1 else None
+    items = _invert(probes, len(lists), steps[-1][0] + 1, growth) if len(lists) > 1 else None
 
     for step, (wave, skip, stop) in enumerate(steps):
-        item_addresses = (0, 0, 0)
+        item_addresses = [0, 0, 0]
         if items:
-            item_addresses = (items[0].data.ptr + 8 * wave * len(lists), *_addresses(*items[1:]))
-        work = Wave(
+            item_addresses = _addresses(items[0][wave * len(lists) :], *items[1:])
+        work = Wave._make([
             *_addresses(queries, rows, lists.starts), *item_addresses,
-            *_addresses(buffers, counts, bounds), tickets.data.ptr + 4 * step,
+            *_addresses(buffers, counts, bounds), counts.data.ptr + 4 * (count + step),
             count, len(lists), queries.shape[1], capacity, skip, stop,
-        )  # fmt: skip
+        ])  # fmt: skip
         _launch(work, queries, panel, inner, dense=step == 0 and known_bounds is None)
         if capacity > keep:
             kernel("select.cu", "tighten").per_warp(
                 count, buffers, counts, bounds, overflowed, count, capacity, keep
             )
-    kernel("select.cu", "unpack").per_warp(
-        count, buffers, counts, count, capacity, keep, lists.rows, found.ids, found.scores
-    )
+    if capacity == 1:
+        unpack = kernel("select.cu", "unpack_nearest")
+        unpack.per_thread(count, buffers, counts, count, lists.rows, *found)
+    else:
+        unpack = kernel("select.cu", "unpack")
+        unpack.per_warp(count, buffers, counts, count, capacity, keep, lists.rows, *found)
     del buffers, items
 
     if len(steps) > 1 and len(again := cupy.flatnonzero(overflowed)):
@@ -112,25 +119,27 @@ def _scan_batch(
         found.ids[again], found.scores[again] = redone
 
 
-def _steps(columns: int, longest: int, capacity: int) -> Iterator[tuple[int, int, int]]:
+def _steps(
+    columns: int, longest: int, capacity: int, growth: int
+) -> Iterator[tuple[int, int, int]]:
     """Each launch's wave of probes, and the part of their lists that it covers."""
     skip, stop = 0, longest if capacity == 1 else capacity
     yield 0, skip, stop
     while stop < longest:
-        skip, stop = stop, 8 * stop
+        skip, stop = stop, growth * stop
         yield 0, skip, stop
     wave = 0
-    while GROWTH**wave < columns:
+    while growth**wave < columns:
         wave += 1
         yield wave, 0, longest
 
 
-def _invert(probes: Array, lists: int, waves: int) -> tuple[Array, Array, Array]:
+def _invert(probes: Array, lists: int, waves: int, growth: int) -> tuple[Array, Array, Array]:
     """Where each bucket's work items start, each item's list, and its queries."""
     count, columns = probes.shape
     invert = kernel("invert.cu", "invert")
     grid = probes.size // PROBES_PER_BLOCK + waves
-    table = (probes, count, columns, lists, GROWTH)
+    table = (probes, count, columns, lists, growth)
     sizes = cupy.zeros((2, waves * lists), np.int32)
     invert.launch(grid, 256, *table, sizes[0], None, None, None)
     item_starts = running_total((sizes[0] + (TILE - 1)) // TILE)
@@ -144,7 +153,7 @@ def _invert(probes: Array, lists: int, waves: int) -> tuple[Array, Array, Array]
 def _launch(
     wave: Wave, queries: Array, panel: TiledPanel | DirectPanel, inner: bool, dense: bool
 ) -> None:
-    device, struct = hardware(), np.array(tuple(wave), _WAVE_STRUCT)
+    device, struct = hardware(), np.array((wave,), _WAVE_STRUCT)
     if isinstance(panel, DirectPanel):
         macros = vector_macros(queries, panel.base)
         kernel("scan_direct.cu", "scan_direct", **macros, INNER=int(inner)).launch(

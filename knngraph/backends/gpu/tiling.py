@@ -6,7 +6,7 @@ from typing import NamedTuple
 TILE = 128
 _QUEUES_AND_VISITORS = 12 * 1024 + 256
 _RESERVED_PER_BLOCK = 1024
-_LEAST_STAGES, _MOST_STAGES = 3, 6
+_LEAST_STAGES = 3
 
 
 def padded_width(d: int) -> int:
@@ -36,6 +36,7 @@ def choose_tiling(width: int, value_bytes: int, per_block: int, per_multiprocess
             stage, biases = TILE * chunk * value_bytes * (1 if resident else 2), 4 * TILE
             stages = (room - _QUEUES_AND_VISITORS - queries - biases) // (stage + biases)
             if stages >= _LEAST_STAGES:
-                stages = min(stages, _MOST_STAGES)
+                # What is left over serves as the cache through which the queries are gathered.
+                stages = min(stages, _LEAST_STAGES if blocks == 2 else 2 * _LEAST_STAGES)
                 return Tiling(chunk, stages, resident, blocks, queries + stages * stage)
     raise AssertionError("every GPU of capability 8.0 has room for the smallest tiling")
