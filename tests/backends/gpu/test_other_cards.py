@@ -1,0 +1,49 @@
+"""The paths that other cards take, forced on whichever card is here."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from backend_cases import call, clustered, make_panel, true_scores
+
+from knngraph.backends.choice import choose_backend
+from knngraph.progress import Progress
+
+pytestmark = pytest.mark.gpu
+
+CARDS = {
+    "mma.sync in 99 KB": {
+        "has_wgmma": False,
+        "shared_per_block": 99 << 10,
+        "shared_per_multiprocessor": 100 << 10,
+    },
+    "this card's product in 99 KB": {
+        "shared_per_block": 99 << 10,
+        "shared_per_multiprocessor": 100 << 10,
+    },
+}
+
+
+@pytest.fixture(params=CARDS)
+def card(request, monkeypatch):
+    from knngraph.backends.gpu import kernels
+
+    pretended = replace(kernels.hardware(), **CARDS[request.param])
+    monkeypatch.setattr(kernels, "_hardware_of", lambda device: pretended)
+    return choose_backend("gpu", Progress())
+
+
+@pytest.mark.parametrize("d", [40, 128, 1000])
+@pytest.mark.parametrize("keep", [1, 40])
+def test_scan_finds_the_nearest_rows(card, d, keep):
+    x, lists = clustered([1100, 0, 300, 77], d)
+    rows = lists.rows[:150].copy()
+    probes = np.tile(np.arange(1 if keep == 1 else 4, dtype="i4"), (len(rows), 1))
+    panel = make_panel(card, "pack", x, lists)
+    ids, scores = call(card, "scan", x, rows, panel, probes, keep, False)
+
+    truth = true_scores(x[rows], x, False)
+    of_found = np.take_along_axis(truth, ids, axis=1)
+    assert (scores <= of_found).all()
+    np.testing.assert_allclose(scores, of_found, rtol=5e-3)
+    np.testing.assert_allclose(np.sort(of_found), np.sort(truth)[:, :keep], rtol=5e-3)
