@@ -152,8 +152,8 @@ PEERS = {
     "cuvs-nn-descent": Peer("cuvs", "gpu", "knn", cuvs_nn_descent, 0, new_rmm_pool),
     "cuvs-exact": Peer("cuvs", "gpu", "exact", cuvs_exact, 0, new_rmm_pool),
     "cuvs-cagra": Peer("cuvs", "gpu", "search", cuvs_cagra, 0, new_rmm_pool),
-    "pynndescent": Peer("pynndescent", "cpu", "knn", pynndescent_lean, 12),
+    "pynndescent": Peer("pynndescent", "cpu", "knn", pynndescent_lean, 8),
     "faiss-ivf-pq": Peer("faiss", "cpu", "knn", faiss_ivf_pq, 6),
     "faiss-ivf-flat": Peer("faiss", "cpu", "knn", partial(faiss_ivf, codec="Flat"), 6),
-    "hnswlib": Peer("hnswlib", "cpu", "knn", hnswlib_self_search, 33),
+    "hnswlib": Peer("hnswlib", "cpu", "knn", hnswlib_self_search, 20),
 }

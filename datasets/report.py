@@ -18,7 +18,7 @@ def markdown(rows: Sequence[Mapping[str, object]]) -> str:
     headings = list(dict.fromkeys(heading for row in rows for heading in row))
     cells = [[str(row.get(heading, "")) for heading in headings] for row in rows]
     lines = [headings, ["---"] * len(headings), *cells]
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines if line)
 
 
 def grouped(records: Iterable[Record], key: str) -> dict[str, list[Record]]:
