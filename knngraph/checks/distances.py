@@ -65,8 +65,11 @@ def is_wrong(
     own, other = space.lengths[rows, None], space.lengths[edges]
     checked = (edges != NONE) & ~is_filler(values)
     if form.metric == "euclidean":
-        rounding = 4 * float(FLOAT32.tiny) ** 2 + (0 if strict else 4e-6 * (own**2 + other**2))
-        allowed = (2.0001e-4 if strict else 2e-3) * scores + rounding
+        allowed = (2.0001e-4 if strict else 2e-3) * scores + 4 * float(FLOAT32.tiny) ** 2
+        if not strict:  # far from the origin that arithmetic explains anything, and excuses little
+            farthest = np.where(edges == NONE, 0, scores).max(axis=1, keepdims=True)
+            scale = np.maximum(farthest, np.median(farthest))
+            allowed += np.minimum(4e-6 * (own**2 + other**2), np.where(scale, scale / 20, np.inf))
     elif form.metric == "cosine":
         allowed = 2e-6 if strict else 2e-3 * scores + 2e-5
         checked &= strict | ((own > 0) & (other > 0))  # libraries differ over zero rows

@@ -78,9 +78,8 @@ def _pair(graph: StoredGraph, data: Array | None) -> Pairing:
     n = len(graph.neighbors)
     held = None if graph.vectors is None else on_host(graph.vectors, COPIED_DATA_BYTES)
     by_label = _label_ranks(graph.labels)
-    labels_are_rows = by_label is not None and (by_label == graph.labels).all()
     if data is None:
-        return Pairing(held, by_label if labels_are_rows else None)
+        return Pairing(held, by_label)
     if len(data) != n:
         return Pairing(held, mismatch=f"the graph has {n:,} rows and the data has {len(data):,}")
     if held is not None:
@@ -91,7 +90,7 @@ def _pair(graph: StoredGraph, data: Array | None) -> Pairing:
                 if _are_same(held[rows], given, normalized):
                     return Pairing(held, data_rows, normalized)
         return Pairing(held, mismatch="the vectors in the graph's own file are not the data's")
-    if by_label is not None and labels_are_rows:
+    if by_label is not None and (by_label == graph.labels).all():
         by_position = LazyArray(data.shape, data.dtype, lambda rows: data[by_label[rows]])
         return Pairing(on_host(by_position, COPIED_DATA_BYTES), by_label)
     stored = graph.fingerprint or ""

@@ -111,12 +111,15 @@ class Mender:
     def _note_conversions(self) -> None:
         subject, scan = self.subject, self.exam.scan
         wrong, unsorted = (np.count_nonzero(scan.rows[c]) for c in ("wrong_distance", "unsorted"))
-        own = self.exam.conventions.includes_self
+        own, labels = self.exam.conventions.includes_self, subject.graph.labels
         longer = subject.links.lengths is not None and subject.links.width > self.degree + own
         notes = {
             "Dropped each row's own id.": own,
             f"Cut longer rows to their {self.degree} nearest.": longer,
             "Put the rows in the order of their labels.": subject.pairing.data_rows is not None,
+            "Numbered the rows from 0, since a graph file has no labels.": (
+                labels is not None and (np.sort(labels) != np.arange(subject.n)).any()
+            ),
             "Kept the deleted rows, since a graph file has no such mark.": (
                 subject.deleted is not None
             ),

@@ -125,6 +125,12 @@ def test_one_wrong_distance_is_held_to_our_promise_only_in_our_graphs():
     assert finding(audit((IDS, badly), X), "bad_distance")["rows"] == [599]
 
 
+def test_an_offset_does_not_excuse_a_wrong_distance():
+    x = X.astype("f8") + 1e6
+    assert audit((IDS, DISTANCES), x).passed
+    assert failed(audit((IDS, edited(DISTANCES, (9, -1), 9)), x)) == {"bad_distance": 1}
+
+
 def test_a_negative_distance_in_our_graph_shows_without_data():
     graph = replace(OURS, distances=edited(DISTANCES, (4, 0), -1))
     assert failed(audit(graph)) == {"bad_distance": 1}

@@ -65,6 +65,18 @@ def test_pynndescent(metric):
     assert_sound(audit(index.neighbor_graph, X), 0.95, metric)
 
 
+@pytest.mark.large
+def test_scanpy(tmp_path):
+    scanpy, path = pytest.importorskip("scanpy"), tmp_path / "cells.h5ad"
+    cells = scanpy.AnnData(gaussian(1000, 60))
+    scanpy.pp.pca(cells, 20)
+    scanpy.pp.neighbors(cells, n_pcs=10)
+    cells.write(path)
+    assert_sound(audit(path), 1)
+    assert_sound(audit(path, path), 1)
+    assert audit(path, graph_key="connectivities").passed
+
+
 @pytest.mark.parametrize(("name", "metric"), [("L2", "euclidean"), ("IP", "inner-product")])
 def test_faiss_exact_search(faiss, name, metric):
     index = getattr(faiss, f"IndexFlat{name}")(D)
@@ -127,9 +139,10 @@ def test_hnswlib_labels_and_deletions(path):
         assert_sound(report, 0.97)
         assert finding(report, "deleted_rows", "observation")["rows"] == [1070]
     assert failed(audit(path, X[::-1])) == {"wrong_data": 1}
-    mended = repair(path, X)
+    mended = repair(path)
     truth.assert_valid(mended, X)
     assert_sound(audit(mended, X), 0.98)
+    assert "no labels" in " ".join(mended.summary["changes"])
 
 
 def test_hnswlib_joins_clusters_in_its_upper_layers(path):
