@@ -52,6 +52,23 @@ from knngraph.vocabulary import Algo, Device, Kind, Metric
 @click.option("--n-probes", type=int, help="Tuning: how many lists each row searches.")
 @click.option("--pq-dim", type=int, help="Tuning: 8-bit PQ codes for each row.")
 @click.option("--refine-ratio", type=float, help="Tuning: candidates refined for each neighbour.")
+@click.option(
+    "--memory-limit",
+    metavar="SIZE",
+    help="Working memory of the device, such as 8GiB. A larger build goes in parts.  "
+    "[default: what is free]",
+)
+@click.option(
+    "--work-dir",
+    type=FILE,
+    metavar="DIR",
+    help="Keep finished parts here, so that the same command resumes after a crash.",
+)
+@click.option(
+    "--scheduler",
+    metavar="ADDRESS",
+    help="Run the parts on this Dask cluster, or with 'local' on a new one on this machine.",
+)
 @json_option
 @click.option("--quiet", is_flag=True, help="Print only warnings, errors and what --json asks for.")
 def build_command(
@@ -76,13 +93,14 @@ def build_command(
     flags["metric"] = flags["metric"] or vectors.metric or "euclidean"
 
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.pipeline import build_graph
+    from knngraph.scale.resources import Files, Resources
+    from knngraph.scale.route import build_within
     from knngraph.settings import Settings
 
+    resources = Resources.of(*map(flags.pop, ("memory_limit", "work_dir", "scheduler")))
+    files = Files(data.absolute(), key, output.absolute())
     with terminal_progress(quiet) as progress:
-        graph = build_graph(vectors.values, Settings(**flags), progress)
-        progress.stage("write")
-        graph.save(output)
+        graph = build_within(vectors.values, Settings(**flags), resources, progress, files)
     if as_json:
         click.echo(json.dumps(graph.summary, indent=2))
     elif not quiet:

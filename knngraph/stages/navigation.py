@@ -7,7 +7,7 @@ one cluster, so every member needs exits of its own, to different places and at 
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.arrays import Array, namespace
 from knngraph.backends.protocol import Lists
 from knngraph.stages.copies import Copies
 from knngraph.stages.space import Space
@@ -58,6 +58,19 @@ def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
     """
     xp, surplus, originals = space.xp, copies.surplus, copies.kept[copies.originals]
     table = copies.spread(copies.kept[edges], space)
+    links, firsts, root = link_copies(surplus, originals)
+    wanted = xp.hstack([links, table[surplus]])
+    table[surplus] = space.backend.first_distinct(wanted, surplus, len(space), edges.shape[1])
+    table[originals[firsts], -1] = surplus[firsts]
+    if len(root):
+        away = space.distances_to(space.x[root], space.metric)[copies.kept]
+        table[int(copies.kept[away.argmax()]), -2] = root[0]
+    return table
+
+
+def link_copies(surplus: Array, originals: Array) -> tuple[Array, Array, Array]:
+    """The edges that each copy needs, where each group starts, and the tree's root if any."""
+    xp = namespace(surplus)
     opens_group = xp.concatenate([xp.ones(1, np.bool_), originals[1:] != originals[:-1]])
     firsts = xp.flatnonzero(opens_group)
     place = xp.arange(len(surplus)) - firsts[xp.cumsum(opens_group) - 1]
@@ -68,15 +81,7 @@ def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
     if len(deep):
         children = 2 * xp.arange(len(deep))[:, None] + xp.arange(1, 3)
         onward[deep] = xp.where(children < len(deep), surplus[deep[children % len(deep)]], -1)
-
-    wanted = xp.hstack([onward, originals[:, None], table[surplus]])
-    table[surplus] = space.backend.first_distinct(wanted, surplus, len(space), edges.shape[1])
-    table[originals[firsts], -1] = surplus[firsts]
-    if len(deep):
-        root = surplus[deep[:1]]
-        away = space.distances_to(space.x[root], space.metric)[copies.kept]
-        table[int(copies.kept[away.argmax()]), -2] = root[0]
-    return table
+    return xp.hstack([onward, originals[:, None]]), firsts, surplus[deep[:1]]
 
 
 def _noise(space: Space, count: int, seed: int) -> Array:

@@ -1,0 +1,71 @@
+"""Step 10 in parts: the finished rows go back into the data's order, and are audited on the way."""
+
+import json
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from knngraph.arrays import Array, spans
+from knngraph.checks.edges import disorder, in_range, repeats
+from knngraph.checks.links import Links
+from knngraph.checks.structure import ROW_CHECKS
+from knngraph.formats import knngraph as graph_file
+from knngraph.formats.h5output import hdf5_output
+from knngraph.graph import Graph, as_stored
+from knngraph.pipeline import refuse_faults
+from knngraph.scale.site import Site
+from knngraph.scale.table import THREADS, spread
+
+
+def gather(site: Site, graph: Graph) -> Graph:
+    """`graph`, which has no rows yet, with all of them."""
+    shape = site.job.shape[0], site.settings.degree or 0
+    neighbors, distances = np.empty(shape, np.int32), np.empty(shape, np.float32)
+    _fill(site, neighbors, distances)
+    _require_reach(neighbors, graph.entry_point)
+    return replace(graph, neighbors=neighbors, distances=distances)
+
+
+def write(site: Site, graph: Graph, path: Path) -> float:
+    """Write `graph`, which has no rows yet, with all of them. Returns the seconds that it took."""
+    start, shape = time.perf_counter(), (site.job.shape[0], site.settings.degree)
+    path.write_bytes(b"")  # a worker that died may have begun it
+    graph_file.write_graph(path, as_stored(graph))
+    with hdf5_output(path, "r+") as file:
+        del file["neighbors"], file["distances"]
+        neighbors = file.create_dataset("neighbors", shape, np.int32)
+        _fill(site, neighbors, file.create_dataset("distances", shape, np.float32))
+        file.flush()
+        offset = neighbors.id.get_offset()
+        if path.stat().st_size >= offset + neighbors.nbytes:  # else closing reports the failure
+            _require_reach(
+                np.memmap(path, np.int32, "r", offset, neighbors.shape), graph.entry_point
+            )
+        seconds = graph.summary["seconds"] | {"audit": time.perf_counter() - start}
+        file.attrs["build"] = json.dumps(graph.summary | {"seconds": seconds})
+    return float(seconds["audit"])
+
+
+def _fill(site: Site, neighbors: Array, distances: Array) -> None:
+    n = len(neighbors)
+
+    def copy(span: slice) -> list[int]:
+        rows = np.arange(span.start, span.stop, dtype=np.int32)
+        ids, stored = (site.stored(site.last_step, name, rows) for name in ("ids", "distances"))
+        neighbors[span], distances[span] = ids, stored
+        marks = (
+            ~in_range(ids, n), ids == rows[:, None], repeats(ids, n), ~np.isfinite(stored),
+            disorder(ids, stored),
+        )  # fmt: skip
+        return [int(np.count_nonzero(mark)) for mark in marks]
+
+    counts = np.sum(spread(copy, list(spans(n, site.plan.part_rows // THREADS))), axis=0)
+    refuse_faults(dict(zip(ROW_CHECKS, counts.tolist(), strict=True)))
+
+
+def _require_reach(neighbors: Array, entry_point: int | None) -> None:
+    if entry_point is not None:
+        reached = Links(len(neighbors), neighbors).reach(np.array([entry_point]))
+        refuse_faults({"unreachable": int(np.count_nonzero(~reached))})

@@ -1,0 +1,243 @@
+"""A backend for `Vectors`: it loads what each operation needs, a block at a time.
+
+Every result is the one that the backend inside would give on the whole data, so the stages run on
+it unchanged.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from knngraph.arrays import Array, namespace, spans, to_host
+from knngraph.backends.protocol import Backend, Codes, Found, Lists, Panel, Refined
+from knngraph.scale.vectors import Vectors
+from knngraph.vocabulary import Metric
+
+Answer = TypeVar("Answer", Found, Refined)
+
+LIST_PADDING = {"cpu": 16, "gpu": 128}  # rows, to fill a list's last tile
+FEW_PROBES = 512
+
+
+class Unloaded(NamedTuple):
+    """A panel that is laid out only when some of its lists are scanned."""
+
+    lists: Lists
+    source: Vectors | Codes
+    lay_out: Callable[[Any, Lists], Panel]
+
+
+def block_rows(memory: int, stored_bytes: int, d: int) -> int:
+    """How many rows, of `stored_bytes` each, are laid out for the scan at a time."""
+    return memory // 4 // (stored_bytes + 2 * max(d, 32) + 40)
+
+
+class PagedBackend:
+    def __init__(self, backend: Backend, memory: int) -> None:
+        self._backend, self._memory = backend, memory
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._backend, name)
+
+    def free_memory(self) -> int:
+        """The stages take an eighth for a batch."""
+        return self._memory * 8 // 5
+
+    def decode(self, codes: Codes, lists: Lists) -> Panel:
+        return Unloaded(lists, codes, self._backend.decode)
+
+    def pack(self, x: Array, lists: Lists) -> Panel:
+        pack = self._backend.pack
+        return Unloaded(lists, x, pack) if isinstance(x, Vectors) else pack(x, lists)
+
+    def view(self, x: Array, lists: Lists) -> Panel:
+        view = self._backend.view
+        return Unloaded(lists, x, view) if isinstance(x, Vectors) else view(x, lists)
+
+    def scan(
+        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool
+    ) -> Found:
+        scan = self._scan_blocks if isinstance(panel, Unloaded) else self._backend.scan
+        return self._by_batch(
+            lambda x, own, batch: scan(x, own, panel, probes[batch], keep, inner), queries, rows
+        )
+
+    def refine(
+        self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
+        metric: Metric, skip_own: bool,
+    ) -> Refined:  # fmt: skip
+        refine = functools.partial(self._backend.refine, k=k, metric=metric, skip_own=skip_own)
+        if not isinstance(base, Vectors):
+            return self._by_batch(
+                lambda x, own, batch: refine(x, own, base, candidates[batch]), queries, rows
+            )
+        assert queries is base
+        if base.whole is not None:
+            return refine(base.whole, rows, base.whole, candidates)
+        answers, most = [], self._memory // 3 // base.row_bytes
+        for batch, names, slots in neighbourhoods(rows, candidates, len(base), most):
+            x = base[names]
+            best = refine(x, slots[rows[batch]], x, slots[candidates[batch]])
+            del x
+            answers.append(best._replace(ids=renamed(best.ids, names)))
+        return _joined(answers)
+
+    def _by_batch(
+        self, answer: Callable[[Array, Array, slice], Answer], queries: Array, rows: Array
+    ) -> Answer:
+        x = queries.whole if isinstance(queries, Vectors) else queries
+        if x is not None:
+            return answer(x, rows, slice(None))
+        answers = []
+        for batch in spans(len(rows), self._memory // 5 // queries.row_bytes):
+            own = self.xp.arange(batch.stop - batch.start, dtype=np.int32)
+            answers.append(answer(queries[rows[batch]], own, batch))
+        return _joined(answers)
+
+    def _scan_blocks(
+        self, x: Array, rows: Array, panel: Any, probes: Array, keep: int, inner: bool
+    ) -> Found:
+        xp, lists, shape = self.xp, panel.lists, (len(rows), keep)
+        best = Found(xp.full(shape, -1, np.int32), xp.full(shape, np.inf, np.float32))
+        starts = to_host(lists.starts)
+        for chosen in self._blocks(panel, probes, np.diff(starts)):
+            numbers = np.full(len(lists) + 1, -1, np.int32)
+            numbers[chosen] = np.arange(len(chosen))
+            visitors, visits = self._visits(xp.asarray(numbers)[probes])
+            block, names = self._load(panel, chosen, starts)
+            found = self._backend.scan(x, rows[visitors], block, visits, keep, inner)
+            del block, visits
+            if names is not None:
+                found = found._replace(ids=renamed(found.ids, names))
+            _merge(best, visitors, found)
+            del found
+        return best
+
+    def _blocks(self, panel: Unloaded, probes: Array, sizes: Array) -> Iterator[Array]:
+        """The lists that `probes` names, in rising order and in groups that fit."""
+        probed = self.xp.zeros(len(sizes) + 1, np.bool_)
+        probed[probes] = True
+        pending, source = np.flatnonzero(to_host(probed[:-1])), panel.source
+        stored = len(source.codebook) if isinstance(source, Codes) else source.row_bytes
+        most = block_rows(self._memory, stored, panel.lists.centres.shape[1])
+        while len(pending):
+            ends = np.cumsum(sizes[pending] + LIST_PADDING[self.name])
+            chosen, pending = np.split(pending, [max(1, int(ends.searchsorted(most)))])
+            yield chosen
+
+    def _visits(self, probes: Array) -> tuple[Array, Array]:
+        """The rows with any probe that is not -1, and their probes with such a one first."""
+        xp, counts = self.xp, (probes >= 0).sum(axis=1, dtype=np.int32)
+        visitors = xp.flatnonzero(counts)
+        probes = probes[visitors]
+        if probes.shape[1] <= FEW_PROBES:  # the scan is quickest with no gaps between them
+            nobody = xp.full(len(visitors), -1, np.int32)
+            most = int(probes.max()) + 1
+            return visitors, self._backend.first_distinct(probes, nobody, most, int(counts.max()))
+        first = xp.arange(len(visitors)), (probes >= 0).argmax(axis=1)
+        nearest = probes[first]
+        probes[first], probes[:, 0] = -1, nearest
+        return visitors, probes
+
+    def _load(self, panel: Unloaded, chosen: Array, starts: Array) -> tuple[Panel, Array | None]:
+        """Some lists laid out, and the names of their rows if the panel has only their numbers."""
+        xp, source, sizes = self.xp, panel.source, np.diff(starts)[chosen]
+        packed = np.append(0, np.cumsum(sizes))
+        own = xp.arange(int(packed[-1]), dtype=np.int32)
+        shifts = xp.asarray((starts[chosen] - packed[:-1]).astype(np.int32))
+        positions = own + shifts[owners(xp.asarray(packed))]
+        names, centres = panel.lists.rows[positions], panel.lists.centres[xp.asarray(chosen)]
+        lists = functools.partial(Lists, centres, xp.asarray(packed), longest=int(sizes.max()))
+        if isinstance(source, Codes):
+            codes = Codes(source.codebook, source.codes[positions], source.lengths[positions])
+            return panel.lay_out(codes, lists(names)), None
+        if source.whole is not None:
+            return panel.lay_out(source.whole, lists(names)), None
+        return panel.lay_out(source[names], lists(own)), names
+
+
+def owners(starts: Array) -> Array:
+    """The list of each position, where no list is empty."""
+    xp = namespace(starts)
+    firsts = xp.zeros(int(starts[-1]), np.int32)
+    firsts[starts[1:-1]] = 1
+    return xp.cumsum(firsts, dtype=np.int32, out=firsts)
+
+
+def neighbourhoods(
+    rows: Array, table: Array, n: int, most: int
+) -> Iterator[tuple[slice, Array, Array]]:
+    """Batches in which `rows` and their entries in `table` name at most `most` rows. Each comes
+    with those names, rising so that ties keep their order, and every row's slot in them or -1."""
+    xp, start, size = namespace(rows), 0, min(len(rows), most)
+    slots = xp.full(n + 1, -1, np.int32)
+    while start < len(rows):
+        batch, named = slice(start, start + size), xp.zeros(n + 1, np.bool_)
+        named[rows[batch]] = named[table[batch]] = True
+        count = int(xp.count_nonzero(named[:n]))
+        if count <= most or size == 1:
+            names = xp.flatnonzero(named[:n]).astype(np.int32)
+            slots[names] = xp.arange(count, dtype=np.int32)
+            yield batch, names, slots
+            slots[names], start = -1, start + size
+        size = max(1, int(size * min(2, 0.85 * most / count)))
+
+
+def renamed(ids: Array, names: Array) -> Array:
+    xp = namespace(ids)
+    return xp.concatenate([names, xp.full(1, -1, np.int32)])[ids]
+
+
+def _joined(answers: list[Answer]) -> Answer:
+    if len(answers) == 1:
+        return answers[0]
+    return type(answers[0])(*map(namespace(answers[0].ids).concatenate, zip(*answers, strict=True)))
+
+
+def _merge(best: Found, rows: Array, found: Found) -> None:
+    """Take `found` into these rows of `best`. Of equal scores the earlier block's comes first."""
+    keep = best.ids.shape[1]
+    if namespace(rows) is not np:
+        merged = Found(*map(namespace(rows).empty_like, found))
+        _merge_kernel()(*best, rows, *found, keep, *merged)
+        best.ids[rows], best.scores[rows] = merged
+        return
+    for batch in spans(len(rows), 2**15 // keep):
+        own = rows[batch]
+        ids, scores = (
+            np.hstack([old[own], new[batch]]) for old, new in zip(best, found, strict=True)
+        )
+        scores[ids < 0] = np.nan  # after even an infinite score
+        order = np.arange(len(own))[:, None], np.argsort(scores, kind="stable")[:, :keep]
+        best.ids[own], best.scores[own] = ids[order], np.fmin(scores[order], np.inf)
+
+
+@functools.cache
+def _merge_kernel() -> Any:
+    """CuPy sorts short rows slowly. Each thread bisects for how many old entries precede it."""
+    import cupy
+
+    return cupy.ElementwiseKernel(
+        "raw int32 old_ids, raw float32 old_scores, raw int64 rows, raw int32 new_ids, "
+        "raw float32 new_scores, int32 keep",
+        "int32 id, float32 score",
+        """
+        const int column = i % keep;
+        const long long old = rows[i / keep] * keep, fresh = i - column;
+        auto precedes = [&](long long a, long long b) {
+            return new_ids[b] < 0 || (old_ids[a] >= 0 && old_scores[a] <= new_scores[b]);
+        };
+        int low = 0, high = column;
+        while (low < high) {
+            const int middle = (low + high) / 2;
+            if (precedes(old + middle, fresh + column - middle - 1)) low = middle + 1;
+            else high = middle;
+        }
+        const long long a = old + low, b = fresh + column - low;
+        id = precedes(a, b) ? old_ids[a] : new_ids[b];
+        score = precedes(a, b) ? old_scores[a] : new_scores[b];
+        """,
+        "knngraph_merge",
+    )

@@ -1,0 +1,63 @@
+"""The steps by name, and the runner that performs them in this process."""
+
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+from knngraph.arrays import to_host
+from knngraph.errors import InputError
+from knngraph.graph import Graph
+from knngraph.scale import layout, neighbors, optimize, output
+from knngraph.scale.site import Site
+from knngraph.scale.store import Piece, facts_of
+
+STEPS = {
+    step.__name__: step
+    for step in (
+        layout.survey, layout.train, layout.assign, layout.arrange, layout.encode,
+        neighbors.calibrate, neighbors.search, neighbors.verify, optimize.prune, optimize.merge,
+    )
+}  # fmt: skip
+
+
+def perform(site: Site, step: str, part: int, save: Callable[[str, int, Piece], None]) -> Piece:
+    """The facts of a piece, which is made unless the store holds it intact."""
+    store = site.store
+    held = facts_of(store.load(step, part)) if store.holds(step, part) else None
+    if held is not None and step != "survey":  # that one reads the data, which may have changed
+        return held
+    piece = STEPS[step](site, part)
+    facts = facts_of(piece)
+    if held is not None and held != facts:
+        raise InputError(
+            "the data has changed since the parts in --work-dir were built. "
+            "Delete them, or give another folder."
+        )
+    if held is None and "not_finite" not in facts:
+        save(step, part, piece)
+    return facts
+
+
+class Local:
+    def __init__(self, site: Site) -> None:
+        self.site, self.hardware = site, site.backend.describe()
+
+    def run(self, step: str, parts: Iterable[int]) -> Iterator[Piece]:
+        """Each piece is written while the next one is being made."""
+        store, writing = self.site.store, list[Future[None]]()
+
+        def save(step: str, part: int, piece: Piece) -> None:
+            facts = facts_of(piece)
+            arrays = {name: to_host(value) for name, value in piece.items() if name not in facts}
+            if writing:
+                writing.pop().result()
+            writing.append(writer.submit(store.save, step, part, facts | arrays))
+
+        with ThreadPoolExecutor(1) as writer:
+            for part in parts:
+                yield perform(self.site, step, part, save if self.site.job.folder else store.save)
+        if writing:
+            writing.pop().result()
+
+    def write(self, graph: Graph, path: Path) -> float:
+        return output.write(self.site, graph, path)

@@ -1,0 +1,81 @@
+"""Gathers rows from a table that lies in pieces, on disk, in host memory or on the GPU."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+
+from knngraph.arrays import Array, namespace, spans, to_host
+
+THREADS = min(16, os.cpu_count() or 1)
+TASK_BYTES = 4 << 20
+
+
+def spread(task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+    if len(items) < 2:
+        return [task(item) for item in items]
+    with ThreadPoolExecutor(THREADS) as pool:
+        return list(pool.map(task, items))
+
+
+class Table:
+    """`piece(i)` holds the rows from `bounds[i]` up to `bounds[i + 1]`."""
+
+    def __init__(self, bounds: Sequence[int], piece: Callable[[int], Array]) -> None:
+        self._bounds, self._piece = bounds, piece
+        first = piece(0)
+        self._row_shape, self._on_host = first.shape[1:], namespace(first) is np
+        self.dtype = first.dtype.newbyteorder("=") if first.itemsize <= 8 else np.dtype(np.float64)
+
+    def is_quick(self, rows: Array) -> bool:
+        """Whether `rows` can be gathered without sorting them, which takes a second copy."""
+        return len(self._bounds) == 2 or not bool((rows[1:] < rows[:-1]).any())
+
+    def __getitem__(self, rows: Array) -> Array:
+        """These rows, on the device that holds `rows`."""
+        xp = namespace(rows)
+        out = xp.empty((len(rows), *self._row_shape), self.dtype)
+        if not self.is_quick(rows):
+            order = xp.argsort(rows)
+            out[order] = self[rows[order]]
+            return out
+        if self._on_host:
+            rows = to_host(rows)
+        cuts = [0, len(rows)]
+        if len(self._bounds) > 2:
+            cuts = rows.searchsorted(namespace(rows).asarray(self._bounds, rows.dtype)).tolist()
+        step = TASK_BYTES // max(1, out[:1].nbytes) if self._on_host else len(rows)
+        tasks = [
+            (piece, slice(start + span.start, start + span.stop))
+            for piece, start in enumerate(cuts[:-1])
+            for span in spans(cuts[piece + 1] - start, step)
+        ]
+
+        def fetch(task: tuple[int, slice]) -> None:
+            piece, span = task
+            _copy(self._piece(piece), rows[span] - self._bounds[piece], out[span])
+
+        if self._on_host and out.nbytes > TASK_BYTES:
+            spread(fetch, tasks)
+        else:
+            for task in tasks:
+                fetch(task)
+        return out
+
+
+def _copy(source: Array, rows: Array, out: Array) -> None:
+    if namespace(source) is not np:
+        source.take(rows, axis=0, out=out)
+    elif namespace(out) is not np:
+        import cupyx
+
+        with out.device:
+            staged = cupyx.empty_pinned(out.shape, out.dtype)
+            _copy(source, rows, staged)
+            out.set(staged)
+    elif source.flags.c_contiguous and source.flags.aligned and source.dtype == out.dtype:
+        source.take(rows, axis=0, out=out, mode="clip")  # in any other case it copies all of source
+    else:
+        out[...] = source[rows]
