@@ -73,17 +73,19 @@ def all_scores(backend, queries, panel, lists, inner):
     return np.take_along_axis(scores, np.argsort(ids), 1)[:, lists.rows].astype("f8")
 
 
-def rounding_slack(queries, lists, lengths, truth, inner):
-    """What fp16 residuals and a float32 score may cost: in the squared distance, or the product."""
+def rounding_slack(queries, lists, lengths, truth, inner, coarse=3e-3):
+    """What narrowed residuals and a float32 score may cost: in the squared distance, or the
+    product. `coarse` is the error of the residuals' product, by default fp16's."""
     queries, centres = queries.astype("f8"), lists.centres.astype("f8")
     owner = owners(lists)
     radii = np.zeros(len(lists))
     np.maximum.at(radii, owner, lengths)
     if inner:
-        reach = 3e-3 * radii + 2e-5 * np.linalg.norm(centres, axis=1)
+        reach = coarse * radii + 2e-5 * np.linalg.norm(centres, axis=1)
         return np.outer(np.linalg.norm(queries, axis=1), reach[owner])
     away = true_scores(queries, centres, False)
-    return (3e-3 * away * radii + 2e-5 * radii**2)[:, owner] + 2e-5 * truth**2
+    by_list = coarse * away * radii + 2e-5 * radii**2
+    return by_list[:, owner] + 2e-5 * truth**2 + 1.3e-3 * lengths**2
 
 
 def distinct_ids(row, own, n):

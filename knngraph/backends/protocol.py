@@ -94,6 +94,9 @@ class Backend(Protocol):
     def synchronize(self) -> None:
         """Wait for queued work, so that a clock can be read."""
 
+    def anticipate(self, x: Array, metric: Metric) -> None:
+        """A build on `x` follows, so whatever it needs compiled may start compiling now."""
+
     def survey(self, x: Array) -> tuple[Array, Array]:
         """Each row's largest magnitude (float64; infinity if any value is not finite, which this
         operation alone accepts) and a uint64 hash that equal rows share, -0 and 0 being equal."""

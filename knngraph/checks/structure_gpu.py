@@ -65,6 +65,7 @@ def count_reached(neighbors: Array, entry_point: int) -> int:
         for _ in range(HOPS_BETWEEN_WAITS):
             HOP(ids, n, degree, depth, depths, size=n)
             depth += 1
-        before, reached = reached, int(cupy.count_nonzero(depths))
+        # count_nonzero would take seconds to compile.
+        before, reached = reached, len(cupy.flatnonzero(depths > 0))
         if reached in (before, n):
             return reached

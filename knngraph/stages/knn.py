@@ -20,6 +20,8 @@ from knngraph.stages.search import Mark, Search
 from knngraph.stages.space import Space
 
 LEAST_TRAINING_ROWS = 2048
+WORTH_REPARTITIONING = {"cpu": 0, "gpu": 200_000}
+"""From this many rows, a search that turns exact saves more on long lists than they cost."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Knn:
 def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, clock: Clock) -> Knn:
     """`space` holds only the rows that `copies` kept."""
     rng = np.random.default_rng(settings.seed)
+    space.backend.anticipate(space.x, space.metric)
     small = len(space) < LEAST_TRAINING_ROWS
     exact = small or settings.algo == "exact"
     with clock.stage("partition"):
@@ -51,7 +54,16 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
             codes = quantize(space, parts, settings.pq_dim, rng)
 
     search = Search(Index(space, parts, codes), settings.k, clock)
-    table = NeighborTable(search, settings, clock, rng)
+
+    def with_long_lists() -> Search:
+        nonlocal search
+        if not (exact or n_lists) and len(space) >= WORTH_REPARTITIONING[space.backend.name]:
+            with clock.stage("partition"):
+                index = Index(space, partition(space, list_count(len(space), exact=True), rng))
+            search = Search(index, settings.k, clock)
+        return search
+
+    table = NeighborTable(search, settings, clock, rng, with_long_lists)
     main = table.fill_stratum(ordinary, LEAST_SAMPLE, exact)
     recalls = [main.recall]
     if len(outlying):
@@ -67,7 +79,7 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
 
     account = account_of(
         settings, main, recalls, len(outlying), [table.count(mark) for mark in Mark],
-        search.scanned_pairs, len(parts.lists), len(codes.codebook) if codes else None,
+        search.scanned_pairs, len(search.index.lists), len(codes.codebook) if codes else None,
     )  # fmt: skip
     return Knn(table.ids, table.distances, order, account)
 

@@ -5,6 +5,7 @@ the many cannot hide a failure on the few.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -35,9 +36,12 @@ class NeighborTable:
     most_sample = MOST_SAMPLE
 
     def __init__(
-        self, search: Search, settings: Settings, clock: Clock, rng: np.random.Generator
-    ) -> None:
+        self, search: Search, settings: Settings, clock: Clock, rng: np.random.Generator,
+        exhaustive: Callable[[], Search] | None = None,
+    ) -> None:  # fmt: skip
+        """`exhaustive` gives a search to go on with, should the larger stratum turn exact."""
         self._search, self._settings, self._clock, self._rng = search, settings, clock, rng
+        self._exhaustive = exhaustive
 
     @cached_property
     def ids(self) -> Array:
@@ -101,9 +105,12 @@ class NeighborTable:
             return Estimate.of(row_recalls(stored.distances, sample.distances), rows)
 
     def _fill_exactly(self, rows: Array, sample_size: int) -> Outcome:
+        larger = 2 * len(rows) >= len(self._search.space)
+        if larger and self._exhaustive:
+            self._search = self._exhaustive()
         self.fill(rows, self._search.exact)
         # The bounds prove each row, and the larger stratum's sample is the check on the bounds.
-        if 2 * len(rows) < len(self._search.space):
+        if not larger:
             return Outcome(self._search.exact, True, Estimate(len(rows), 1.0, 0.0))
         with self._clock.stage("verify"):
             sample = solve(

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from backend_cases import (
     MAGNITUDES,
     all_scores,
@@ -12,7 +13,6 @@ from backend_cases import (
     subspaces,
     true_scores,
 )
-
 from knngraph.backends.protocol import Codes
 
 
@@ -29,7 +29,9 @@ def check_scores(backend, x, lists, m, inner):
     panel = make_panel(backend, "decode", Codes(codebook, codes, lengths), lists)
     scores = all_scores(backend, queries, panel, lists, inner)
     error = scores - truth if inner else scores**2 - truth**2
-    slack = rounding_slack(queries, lists, np.linalg.norm(gaps, axis=1), truth, inner)
+    # Hopper scans codes in e4m3: its worst case, or seven deviations of a sum of d roundings.
+    coarse = min(0.26, 0.6 / d**0.5) if backend.name == "gpu" else 3e-3
+    slack = rounding_slack(queries, lists, np.linalg.norm(gaps, axis=1), truth, inner, coarse)
     assert (np.abs(error) <= slack).all()
 
 

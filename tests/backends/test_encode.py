@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from backend_cases import MAGNITUDES, clustered, moved, random_codebook, residuals, subspaces
 
+from backend_cases import MAGNITUDES, clustered, moved, random_codebook, residuals, subspaces
 from knngraph.arrays import to_host
 
 

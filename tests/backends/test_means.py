@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from backend_cases import MAGNITUDES, call, clustered, owners
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from backend_cases import moved
 
+from backend_cases import moved
 from knngraph.arrays import to_host
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+
 from backend_cases import (
     all_scores,
     call,

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+
 from backend_cases import MAGNITUDES, all_scores, clustered, make_panel, true_scores
 
 

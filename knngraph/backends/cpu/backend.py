@@ -41,6 +41,9 @@ class CpuBackend:
     def synchronize(self) -> None:
         """Every operation has finished when it returns."""
 
+    def anticipate(self, x: Array, metric: Metric) -> None:
+        """numba compiles one function at a time, so nothing is gained by starting early."""
+
     def survey(self, x: Array) -> tuple[Array, Array]:
         return survey(self._workers, x)
 

@@ -7,8 +7,16 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.backends.gpu import panels
-from knngraph.backends.gpu.kernels import hardware, id_macros, kernel, running_total, vector_macros
+from knngraph.backends.gpu.kernels import (
+    hardware,
+    id_macros,
+    kernel,
+    metric_macros,
+    running_total,
+    vector_macros,
+)
 from knngraph.backends.gpu.scan import scan
+from knngraph.backends.gpu.warmup import warm_up
 from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
 from knngraph.vocabulary import Metric
 
@@ -33,6 +41,9 @@ class GpuBackend:
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
+
+    def anticipate(self, x: Array, metric: Metric) -> None:
+        warm_up(x, metric)
 
     def survey(self, x: Array) -> tuple[Array, Array]:
         peaks, hashes = cupy.empty(len(x), np.float64), cupy.empty(len(x), np.uint64)
@@ -81,8 +92,8 @@ class GpuBackend:
             cupy.empty((count, k), np.float32),
             cupy.empty(count, np.int32),
         )
-        macros = vector_macros(queries, base) | id_macros(candidates)
-        kernel("refine.cu", "refine", **macros, METRIC=metric.upper().replace("-", "_")).per_warp(
+        macros = vector_macros(queries, base) | id_macros(candidates) | metric_macros(metric)
+        kernel("refine.cu", "refine", **macros).per_warp(
             count, queries, dense(rows), count, base, *base.shape, dense(candidates), columns, k,
             skip_own, *refined, shared=8 * columns,
         )  # fmt: skip

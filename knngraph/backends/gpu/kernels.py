@@ -2,6 +2,7 @@
 
 import functools
 import re
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any
@@ -11,8 +12,10 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.errors import MachineError
+from knngraph.vocabulary import Metric
 
 Macros = dict[str, int | str]
+_COMPILERS = ThreadPoolExecutor(4, "knngraph-nvrtc")
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ def id_macros(ids: Array) -> Macros:
     return {"ID": {"int32": "int", "int64": "i64"}[ids.dtype.name]}
 
 
+def metric_macros(metric: Metric) -> Macros:
+    return {"METRIC": metric.upper().replace("-", "_")}
+
+
 class Kernel:
     def __init__(self, function: Any) -> None:
         self._function = function
@@ -92,18 +99,33 @@ class Kernel:
 
 
 def kernel(file: str, name: str, **macros: int | str) -> Kernel:
+    return _kernel(start_compiling(file, **macros), name)
+
+
+def start_compiling(file: str, **macros: int | str) -> Future[Any]:
     device = cupy.cuda.runtime.getDevice()
-    return _kernel(device, hardware().has_wgmma, file, name, tuple(macros.items()))
+    return _module(device, _hardware_of(device).has_wgmma, file, frozenset(macros.items()))
 
 
 @functools.cache
-def _kernel(
-    device: int, has_wgmma: bool, file: str, name: str, macros: tuple[tuple[str, int | str], ...]
-) -> Kernel:
+def _kernel(module: Future[Any], name: str) -> Kernel:
+    return Kernel(module.result().get_function(name))
+
+
+@functools.cache
+def _module(
+    device: int, has_wgmma: bool, file: str, macros: frozenset[tuple[str, int | str]]
+) -> Future[Any]:
     # NVRTC obeys the first architecture that it is given, and CuPy names its own last.
     target = ("-arch=sm_90a",) if has_wgmma else ()
-    module = cupy.RawModule(code=source(file), options=target + options(dict(macros)))
-    return Kernel(module.get_function(name))
+    module = cupy.RawModule(code=source(file), options=target + options(dict(sorted(macros))))
+
+    def compiled() -> Any:
+        cupy.cuda.runtime.setDevice(device)
+        module.compile()
+        return module
+
+    return _COMPILERS.submit(compiled)
 
 
 def running_total(counts: Array) -> Array:

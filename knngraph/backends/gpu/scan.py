@@ -14,13 +14,12 @@ import numpy as np
 from knngraph.arrays import Array, spans
 from knngraph.backends.gpu.kernels import hardware, kernel, running_total, vector_macros
 from knngraph.backends.gpu.panels import DirectPanel, TiledPanel
-from knngraph.backends.gpu.tiling import TILE, choose_tiling
+from knngraph.backends.gpu.tiling import TILE, Tiling, choose_tiling
 from knngraph.backends.protocol import Found
 
 SMALLEST_CAPACITY = 512
 FEW_QUERIES = 32_768
 """So few leave most work items part empty, so they get more room, and with it fewer waves."""
-ROOM = 2
 PROBES_PER_BLOCK = 4096
 
 
@@ -81,7 +80,7 @@ def _scan_batch(
     known_bounds: Array | None = None,
 ) -> None:
     lists, (count, keep) = panel.lists, found.ids.shape
-    growth = max(3, int(capacity / (ROOM * keep)))
+    growth = max(3, capacity // (2 * keep))
     steps = list(_steps(probes.shape[1], lists.longest, capacity, growth))
     buffers = cupy.empty((count, capacity), np.uint64)
     bounds = _all_ones(count, np.uint64) if known_bounds is None else known_bounds
@@ -161,27 +160,22 @@ def _launch(
         )
         return
     width = panel.values.shape[1]
-    value_bytes = panel.values.itemsize
-    tiling = choose_tiling(
-        width, value_bytes, device.shared_per_block, device.shared_per_multiprocessor
-    )
+    tiling = tiling_for(width, panel.values.itemsize)
     blocks = tiling.blocks_per_multiprocessor * device.multiprocessors
     spill = None if tiling.resident else cupy.empty((blocks, TILE, width), panel.values.dtype)
-    kernel(
-        "scan.cu",
-        "scan",
-        **vector_macros(queries, panel.lists.centres),
-        INNER=int(inner),
-        MODE="NEAREST" if wave.capacity == 1 else "DENSE" if dense else "FILTER",
-        FP8=int(value_bytes == 1),
-        CHUNK=tiling.chunk,
-        STAGES=tiling.stages,
-        RESIDENT=int(tiling.resident),
-        BLOCKS_PER_SM=tiling.blocks_per_multiprocessor,
-    ).launch(
+    macros = vector_macros(queries, panel.lists.centres) | tiling.macros()
+    mode = "NEAREST" if wave.capacity == 1 else "DENSE" if dense else "FILTER"
+    kernel("scan.cu", "scan", **macros, INNER=int(inner), MODE=mode).launch(
         blocks, 256, struct, panel.lists.centres, panel.radii, panel.tile_starts, panel.values,
         panel.biases, width, panel.lower_bounds, spill, shared=tiling.shared_bytes,
     )  # fmt: skip
+
+
+def tiling_for(width: int, value_bytes: int) -> Tiling:
+    device = hardware()
+    return choose_tiling(
+        width, value_bytes, device.shared_per_block, device.shared_per_multiprocessor
+    )
 
 
 def _addresses(*arrays: Array) -> list[int]:

@@ -17,11 +17,21 @@ def padded_width(d: int) -> int:
 class Tiling(NamedTuple):
     """The macros of `cuda/scan.cu`, and the dynamic shared memory that they need."""
 
+    value_bytes: int
     chunk: int
     stages: int
     resident: bool
     blocks_per_multiprocessor: int
     shared_bytes: int
+
+    def macros(self) -> dict[str, int | str]:
+        return {
+            "FP8": int(self.value_bytes == 1),
+            "CHUNK": self.chunk,
+            "STAGES": self.stages,
+            "RESIDENT": int(self.resident),
+            "BLOCKS_PER_SM": self.blocks_per_multiprocessor,
+        }
 
 
 @functools.cache
@@ -38,5 +48,7 @@ def choose_tiling(width: int, value_bytes: int, per_block: int, per_multiprocess
             if stages >= _LEAST_STAGES:
                 # What is left over serves as the cache through which the queries are gathered.
                 stages = min(stages, _LEAST_STAGES if blocks == 2 else 2 * _LEAST_STAGES)
-                return Tiling(chunk, stages, resident, blocks, queries + stages * stage)
+                return Tiling(
+                    value_bytes, chunk, stages, resident, blocks, queries + stages * stage
+                )
     raise AssertionError("every GPU of capability 8.0 has room for the smallest tiling")

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from backend_cases import call, clustered, make_panel, true_scores
 
+from backend_cases import call, clustered, make_panel, true_scores
 from knngraph.backends.choice import choose_backend
 from knngraph.progress import Progress
 

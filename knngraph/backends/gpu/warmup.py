@@ -1,0 +1,32 @@
+"""Compiles a build's kernels in the background, while CuPy compiles its own in the foreground.
+
+A kernel that is missing here is still compiled when it is first launched.
+"""
+
+from knngraph.arrays import Array
+from knngraph.backends.gpu.kernels import hardware, metric_macros, start_compiling, vector_macros
+from knngraph.backends.gpu.scan import tiling_for
+from knngraph.backends.gpu.tiling import padded_width
+from knngraph.vocabulary import Metric
+
+
+def warm_up(x: Array, metric: Metric) -> None:
+    """In the order of first use."""
+    vectors, width, inner = vector_macros(x), padded_width(x.shape[1]), metric == "inner-product"
+    flat = vectors | tiling_for(width, 2).macros()
+    coded = vectors | tiling_for(width, 1 if hardware().has_wgmma else 2).macros()
+    start_compiling("lists.cu", **vectors)
+    start_compiling("panel.cu", **vectors, FP8=0)
+    start_compiling("scan.cu", **flat, INNER=0, MODE="NEAREST")
+    start_compiling("select.cu")
+    start_compiling("invert.cu")
+    start_compiling("encode.cu", **vectors, WIDTH=2)
+    start_compiling("refine.cu", **vectors, **metric_macros(metric), ID="int")
+    start_compiling("panel.cu", **vectors, FP8=coded["FP8"])
+    for panel in flat, coded:
+        for mode in "DENSE", "FILTER":
+            start_compiling("scan.cu", **panel, INNER=int(inner), MODE=mode)
+    start_compiling("scan_direct.cu", **vectors, INNER=int(inner))
+    start_compiling("prune.cu", ID="int")
+    start_compiling("reverse.cu")
+    start_compiling("distinct.cu")
