@@ -46,7 +46,7 @@ CONSEQUENCES_AND_REMEDIES = {
     "low_recall": (
         "Clusters, embeddings and search results rest on rows that are not the nearest.",
         "Check that --data, --metric and --kind are those of the graph, and that the rows are in "
-        "the same order. If so, build it again with more probes or a higher degree.",
+        "the same order. If so, make it again with more probes, or with `knngraph build`.",
     ),
     "wrong_data": (
         "The ids name other rows than those that the graph was built for.",

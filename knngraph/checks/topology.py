@@ -107,7 +107,8 @@ def mutual_share(links: Links, first_id: int = 0) -> float:
     rows = pick_rows(links.n, max(1, SAMPLED_EDGES // links.width))
     targets = links.edges(rows) - first_id
     row, column = np.nonzero((targets >= 0) & (targets != rows[:, None]))
-    sources, targets = rows[row] + first_id, targets[row, column]
+    order = np.argsort(targets[row, column])  # so that a compressed file is read once
+    sources, targets = rows[row][order] + first_id, targets[row, column][order]
     mutual = sum(
         np.count_nonzero((links.edges(targets[part]) == sources[part, None]).any(axis=1))
         for part in spans(len(sources), BLOCK_EDGES // links.width)

@@ -45,5 +45,7 @@ def repair_command(
     click.echo(f"Wrote {click.format_filename(output)}: {shape}")
     for change in summary["changes"] or ["Nothing needed to change."]:
         click.echo(f"  {change}")
-    recall = describe_recall(summary[f"{mended.kind}_recall"])
-    click.echo(f"It passes the audit, with recall {recall}.")
+    recall = summary[f"{mended.kind}_recall"]
+    click.echo(f"It passes the audit, with recall {describe_recall(recall)}.")
+    if recall["mean"] < 0.9:
+        click.echo("For a higher recall, make a new graph with `knngraph build`.")

@@ -2,6 +2,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import sparse
 
 import truth
@@ -110,6 +112,24 @@ def test_separate_clusters_are_joined_and_lose_no_edge():
     assert (ids[:, :, None] == mended.neighbors[:, None]).any(axis=2).all()
     report = audit(mended, x, min_recall=0.98)
     assert (report.passed, report.statistics["strong_components"]) == (True, 1)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(
+    n=st.integers(2, 90),
+    width=st.integers(1, 12),
+    distinct_rows=st.sampled_from([1, 3, 90]),
+    kind=st.sampled_from(["knn", "search"]),
+    metric=st.sampled_from(["euclidean", "cosine", "inner-product"]),
+    damage=st.sampled_from([0, 0.05, 1]),
+    with_self=st.booleans(),
+)
+def test_any_damage_is_mended(n, width, distinct_rows, kind, metric, damage, with_self):
+    rng = np.random.default_rng(n)
+    x = X[np.arange(n) % distinct_rows] * (np.arange(n)[:, None] != 1)
+    ids = exact(x, min(width, n - 1), metric, with_self)[0]
+    ids = np.where(rng.random(ids.shape) < damage, rng.integers(-2, n + 2, ids.shape), ids)
+    checked(repair(ids, x, kind=kind, metric=metric), x)
 
 
 @pytest.mark.parametrize(
