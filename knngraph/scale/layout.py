@@ -41,7 +41,7 @@ def survey(site: Site, part: int) -> Piece:
         return {"not_finite": [count, value, chunk.start + row, column]}
     return {
         "digest": int((hashes * (2 * xp.arange(count, dtype=np.uint64) + np.uint64(1))).sum()),
-        "zero_rows": int(xp.count_nonzero(peaks == 0)),
+        "zero_rows": count_true(peaks == 0),
         "witnesses": [chunk.start + row for row in _witnesses(x, peaks)],
         **({"raw": raw} if site.job.spooled else {}),
     }
@@ -53,7 +53,7 @@ def _witnesses(x: Array, peaks: Array) -> list[int]:
     rows = [peaks.argmax(), peaks.argmin(), xp.where(peaks > 0, peaks, np.inf).argmin()]
     if x.dtype != np.float32:
         with np.errstate(over="ignore"):
-            rows.append((x.astype(np.float32) != x).any(axis=1).argmax())
+            rows.append((x.astype(np.float32) != x).view(np.int8).argmax() // x.shape[1])
     return sorted({int(row) for row in rows})
 
 

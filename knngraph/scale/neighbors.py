@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from knngraph.arrays import Array, spans, to_host
+from knngraph.arrays import Array, count_true, spans
 from knngraph.backends.protocol import Refined
 from knngraph.progress import Progress
 from knngraph.scale.layout import COPIES, ORDINARY
@@ -73,7 +73,7 @@ def search(site: Site, part: int) -> Piece:
     rows, searcher = site.rows_of(part), _search_of(site)[0]
     effort = Effort(**site.store.load("calibrate", site.layout["part_strata"][part])["effort"])
     ids, distances = searcher.gathered(rows, effort)
-    marked = to_host(searcher.marks[:, rows].sum(axis=1)).tolist()
+    marked = [count_true(searcher.marks[mark][rows]) for mark in Mark]
     piece = {"marked": marked, "scanned_pairs": searcher.scanned_pairs}
     if site.last_step == "search":
         return piece | site.finished(rows, ids, distances)

@@ -105,7 +105,7 @@ class PagedBackend:
         for chosen in self._blocks(panel, probes, np.diff(starts)):
             numbers = np.full(len(lists) + 1, -1, np.int32)
             numbers[chosen] = np.arange(len(chosen))
-            visitors, visits = self._visits(xp.asarray(numbers)[probes])
+            visitors, visits = self._visits(xp.asarray(numbers)[probes], len(chosen))
             block, names = self._load(panel, chosen, starts)
             found = self._backend.scan(x, rows[visitors], block, visits, keep, inner)
             del block, visits
@@ -127,19 +127,18 @@ class PagedBackend:
             chosen, pending = np.split(pending, [max(1, int(ends.searchsorted(most)))])
             yield chosen
 
-    def _visits(self, probes: Array) -> tuple[Array, Array]:
+    def _visits(self, probes: Array, lists: int) -> tuple[Array, Array]:
         """The rows with any probe that is not -1, and their probes with such a one first."""
-        xp, counts = self.xp, (probes >= 0).sum(axis=1, dtype=np.int32)
-        visitors = xp.flatnonzero(counts)
-        probes = probes[visitors]
-        if probes.shape[1] <= FEW_PROBES:  # the scan is quickest with no gaps between them
-            nobody = xp.full(len(visitors), -1, np.int32)
-            most = int(probes.max()) + 1
-            return visitors, self._backend.first_distinct(probes, nobody, most, int(counts.max()))
-        first = xp.arange(len(visitors)), (probes >= 0).argmax(axis=1)
-        nearest = probes[first]
-        probes[first], probes[:, 0] = -1, nearest
-        return visitors, probes
+        xp, (count, width) = self.xp, probes.shape
+        if width <= FEW_PROBES:  # the scan is quickest with no gaps between them
+            nobody = xp.full(count, -1, np.int32)
+            probes = self._backend.first_distinct(probes, nobody, lists, min(width, lists))
+        else:
+            columns = xp.where(probes >= 0, xp.arange(width, dtype=np.int32), np.int32(width - 1))
+            first = xp.arange(count), columns.min(axis=1)
+            probes[first], probes[:, 0] = -1, probes[first]
+        visitors = xp.flatnonzero(probes[:, 0] >= 0)
+        return visitors, probes[visitors]
 
     def _load(self, panel: Unloaded, chosen: Array, starts: Array) -> tuple[Panel, Array | None]:
         """Some lists laid out, and the names of their rows if the panel has only their numbers."""
@@ -176,9 +175,8 @@ def neighbourhoods(
     while start < len(rows):
         batch, named = slice(start, start + size), xp.zeros(n + 1, np.bool_)
         named[rows[batch]] = named[table[batch]] = True
-        count = int(xp.count_nonzero(named[:n]))
-        if count <= most or size == 1:
-            names = xp.flatnonzero(named[:n]).astype(np.int32)
+        names = xp.flatnonzero(named[:n]).astype(np.int32)
+        if (count := len(names)) <= most or size == 1:
             slots[names] = xp.arange(count, dtype=np.int32)
             yield batch, names, slots
             slots[names], start = -1, start + size

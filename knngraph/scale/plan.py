@@ -17,6 +17,7 @@ from knngraph.stages.quantize import TRAINING_ROWS
 
 ROW_BYTES, SORTING_ROW_BYTES = 32, 80
 """For each row of the whole data: held throughout, and on the GPU while the lists are sorted."""
+LAYOUT_BYTES = 17  # for each row, and as many again for its list and hash before that
 TRAINING_BYTES = 48  # for each value that the codebook learns from
 LEAST_MEMORY = {"cpu": 8 << 20, "gpu": 128 << 20}
 LEAST_PARTS = 16
@@ -85,10 +86,10 @@ def make_plan(
             f"{format_size(limit)} free. Free some, or lower the degree."
         )
 
-    kept = stored_bytes(values, settings)
+    kept = stored_bytes(values, settings) - LAYOUT_BYTES * n  # ROW_BYTES covers the layout
     if device == "gpu" and not _is_on(values, device):
         kept += n * d * values.dtype.itemsize
-    resident = not files and memory - kept >= max(needed, limit // 8)
+    resident = not files and memory - kept >= max(least, limit // 8, 2 * ROW_BYTES * n)
     memory -= kept * resident
     part_rows = max(-(-n // LEAST_PARTS), LEAST_PART_ROWS)
     sample_rows = min(n, max(ROWS_PER_CENTRE * lists, TRAINING_ROWS), memory // sample_row)
@@ -102,7 +103,8 @@ def stored_bytes(values: Array, settings: Settings, spooled: bool = False) -> in
     """The size of all the finished parts together."""
     (n, d), degree = values.shape, settings.degree or 0
     coded = settings.algo in ("auto", "ivf-pq")
-    row = 34 + coded * ((settings.pq_dim or -(-d // 2)) + 8) + 8 * degree
+    code = (settings.pq_dim or -(-d // 2)) + _vector_bytes(values) // d
+    row = 2 * LAYOUT_BYTES + coded * code + 8 * degree
     row += (settings.kind == "search") * (4 * settings.k + 12 * degree)
     if spooled or not hasattr(values, "flags"):
         row += d * values.dtype.itemsize

@@ -1,5 +1,6 @@
 """Gathers rows from a table that lies in pieces, on disk, in host memory or on the GPU."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, spans, to_host
+from knngraph.arrays import Array, count_true, namespace, spans, to_host
 
 THREADS = min(16, os.cpu_count() or 1)
 TASK_BYTES = 4 << 20
+WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
 
 def spread(task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
@@ -31,7 +33,7 @@ class Table:
 
     def is_quick(self, rows: Array) -> bool:
         """Whether `rows` can be gathered without sorting them, which takes a second copy."""
-        return len(self._bounds) == 2 or not bool((rows[1:] < rows[:-1]).any())
+        return len(self._bounds) == 2 or not count_true(rows[1:] < rows[:-1])
 
     def __getitem__(self, rows: Array) -> Array:
         """These rows, on the device that holds `rows`."""
@@ -67,6 +69,9 @@ class Table:
 
 def _copy(source: Array, rows: Array, out: Array) -> None:
     if namespace(source) is not np:
+        if source.ndim == 2 and source.flags.c_contiguous:  # CuPy copies an element at a time
+            word = WORDS[math.gcd(16, out[0].nbytes, source.data.ptr, out.data.ptr)]
+            source, out = source.view(word), out.view(word)
         source.take(rows, axis=0, out=out)
     elif namespace(out) is not np:
         import cupyx
@@ -75,6 +80,7 @@ def _copy(source: Array, rows: Array, out: Array) -> None:
             staged = cupyx.empty_pinned(out.shape, out.dtype)
             _copy(source, rows, staged)
             out.set(staged)
+            namespace(out).cuda.get_current_stream().synchronize()
     elif source.flags.c_contiguous and source.flags.aligned and source.dtype == out.dtype:
         source.take(rows, axis=0, out=out, mode="clip")  # in any other case it copies all of source
     else:

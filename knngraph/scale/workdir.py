@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from knngraph.errors import AuditError, InputError, MachineError
+from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError
 from knngraph.formats.output import check_output
 from knngraph.scale.resources import format_size
 from knngraph.scale.store import Folder
@@ -42,8 +42,10 @@ def work_folder(path: Path | None, beside: Path | None, identity: object) -> Ite
     fresh = not folder.files()
     try:
         yield folder
-    except (InputError, AuditError) as error:
-        if fresh or isinstance(error, AuditError):  # the same command could only fail again
+    except KnnGraphError as error:
+        # These would only recur if the build resumed, and a plan alone is not worth keeping.
+        hopeless = isinstance(error, AuditError) or (fresh and isinstance(error, InputError))
+        if hopeless or len(folder.files()) == 1:
             folder.clear()
         raise
     folder.clear()
