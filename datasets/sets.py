@@ -158,6 +158,12 @@ def nudged(make_rows: Callable[[int], Array], order: Order) -> Dataset:
     return Dataset(rows, rows[sample(len(rows), QUERIES)] + 0.01)
 
 
+def held_out(make_rows: Callable[[int], Array], order: Order) -> Dataset:
+    """For a set with structure finer than a nudge, whose queries must be rows of its own kind."""
+    rows = make_rows(order.n + QUERIES)
+    return Dataset(rows[: order.n], rows[order.n :])
+
+
 RECIPES: dict[str, tuple[int, Callable[[Order], Dataset]]] = {
     "sift": (1_000_000, sift),
     "fashion": (60_000, fashion),
@@ -170,7 +176,7 @@ RECIPES: dict[str, tuple[int, Callable[[Order], Dataset]]] = {
     "blobs": (100_000, partial(nudged, blobs)),
     "small-clusters": (60_000, partial(nudged, small_clusters)),
     "zero-rows": (50_000, partial(nudged, zero_rows)),
-    "near-copies": (50_000, partial(nudged, near_copies)),
+    "near-copies": (50_000, partial(held_out, near_copies)),
 }
 
 

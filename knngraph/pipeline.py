@@ -28,7 +28,7 @@ from knngraph.version import VERSION
 
 def build_graph(x: object, settings: Settings, progress: Progress) -> Graph:
     values = as_matrix(x)
-    settings = settings.fitted(*values.shape, progress)
+    settings = settings.fitted(values.shape[0], values.shape[1], progress)
     with machine_failures(), device_of(values):
         backend = choose_backend(settings.device, progress)
         clock = Clock(backend, progress)

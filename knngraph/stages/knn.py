@@ -89,8 +89,10 @@ def account_of(
     marked: list[int], scanned_pairs: int, n_lists: int, pq_dim: int | None,
 ) -> dict[str, Any]:  # fmt: skip
     """`recalls` is by stratum: the ordinary rows, then any outlying ones, then any copies."""
+    every_list_probed = settings.algo == "ivf-flat" and main.recall.rows >= LEAST_TRAINING_ROWS
+    uncoded = "exact" if main.exact and not every_list_probed else "ivf-flat"
     return {
-        "algo": "exact" if main.exact else "ivf-pq" if main.effort.coded else "ivf-flat",
+        "algo": "ivf-pq" if main.effort.coded else uncoded,
         "short_rows": marked[Mark.SHORT],
         "exact_rows": marked[Mark.EXACT],
         "rescanned_rows": marked[Mark.RESCANNED],

@@ -21,6 +21,8 @@ from knngraph.stages.search import Effort, Mark, Search
 LEAST_SAMPLE, LEAST_OUTLYING_SAMPLE, MOST_SAMPLE = 600, 300, 4000
 ROWS_PER_SAMPLED_ROW = 600
 MOST_RETRIES = 3
+OUTLYING_STRICTNESS = 3
+"""Outlying rows are of many kinds. With a third of the misses, any third meets the target."""
 
 
 @dataclass(frozen=True)
@@ -65,13 +67,17 @@ class NeighborTable:
 
     def fill_stratum(self, rows: Array, least_sample: int, exact: bool) -> Outcome:
         search, settings = self._search, self._settings
+        fixed = settings.n_probes is not None or settings.refine_ratio is not None
+        minor = not fixed and 2 * len(rows) < len(search.space)
+        if minor:
+            settings = replace(settings, recall=1 - (1 - settings.recall) / OUTLYING_STRICTNESS)
         size = max(least_sample, min(len(rows) // ROWS_PER_SAMPLED_ROW, self.most_sample))
         # A smaller sample's interval would be too wide ever to confirm the target.
         size = max(size, math.ceil(10 / max(1 - settings.recall, 1e-9)))
-        fixed = settings.n_probes is not None or settings.refine_ratio is not None
         if fixed:
             size = min(size, len(rows) // 2, self.most_sample)
-        if exact or not 0 < 2 * size <= len(rows):
+        # The samples are solved exactly, so there is little to save on a stratum that they cover.
+        if exact or not 0 < (4 if minor else 2) * size <= len(rows):
             return self._fill_exactly(rows, least_sample)
 
         # Disjoint samples: one to tune on, and a fresh one for each verification.
