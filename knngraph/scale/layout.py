@@ -32,8 +32,8 @@ ORDINARY, OUTLYING, COPIES = range(3)
 def survey(site: Site, part: int) -> Piece:
     xp, chunk, values = site.xp, site.job.chunks()[part], site.values
     assert values is not None
-    block, count = values[chunk], chunk.stop - chunk.start
-    raw = Table([0, count], lambda _: block)[xp.arange(count, dtype=np.int32)]
+    count = chunk.stop - chunk.start
+    raw = Table.of(values[chunk])[xp.arange(count, dtype=np.int32)]
     x = widened(raw)
     peaks, hashes = site.backend.survey(x)
     if float(peaks.max()) == np.inf:

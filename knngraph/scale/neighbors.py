@@ -27,7 +27,7 @@ class CodedSearch(Search):
     """A finer panel needs the full vectors of every list probed, so more codes are tried first."""
 
     def _finer(self, rows: Array, probes: Array, effort: Effort) -> Refined:
-        wide = min(8 * self.exact.candidates, MOST_CANDIDATES)
+        wide = min(6 * self.exact.candidates, MOST_CANDIDATES)
         if not effort.coded or effort.candidates >= wide:
             return super()._finer(rows, probes, effort)
         self.marks[Mark.RESCANNED][rows] = True

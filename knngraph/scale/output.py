@@ -2,6 +2,7 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from knngraph.formats.h5output import hdf5_output
 from knngraph.graph import Graph, as_stored
 from knngraph.pipeline import refuse_faults
 from knngraph.scale.site import Site
-from knngraph.scale.table import THREADS, spread
+from knngraph.scale.table import THREADS
 
 
 def gather(site: Site, graph: Graph) -> Graph:
@@ -61,7 +62,8 @@ def _fill(site: Site, neighbors: Array, distances: Array) -> None:
         )  # fmt: skip
         return [int(np.count_nonzero(mark)) for mark in marks]
 
-    counts = np.sum(spread(copy, list(spans(n, site.plan.part_rows // THREADS))), axis=0)
+    with ThreadPoolExecutor(THREADS) as pool:
+        counts = np.sum(list(pool.map(copy, spans(n, site.plan.part_rows // THREADS))), axis=0)
     refuse_faults(dict(zip(ROW_CHECKS, counts.tolist(), strict=True)))
 
 

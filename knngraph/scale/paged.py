@@ -6,13 +6,15 @@ it unchanged.
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from knngraph.arrays import Array, namespace, spans, to_host
 from knngraph.backends.protocol import Backend, Codes, Found, Lists, Panel, Refined
 from knngraph.scale.vectors import Vectors
+from knngraph.stages.space import Space
 from knngraph.vocabulary import Metric
 
 Answer = TypeVar("Answer", Found, Refined)
@@ -34,16 +36,25 @@ def block_rows(memory: int, stored_bytes: int, d: int) -> int:
     return memory // 4 // (stored_bytes + 2 * max(d, 32) + 40)
 
 
+@dataclass(frozen=True)
+class PagedSpace(Space):
+    """Every batch loads the lists that it probes, so batches are as large as memory allows."""
+
+    k: int
+
+    def batch_rows(self, bytes_per_row: int) -> int:
+        merging, loaded = 8 * self.k, self.x.row_bytes * (self.x.whole is None)
+        return int(
+            0.45 * cast(PagedBackend, self.backend).memory / (bytes_per_row + merging + loaded)
+        )
+
+
 class PagedBackend:
     def __init__(self, backend: Backend, memory: int) -> None:
-        self._backend, self._memory = backend, memory
+        self._backend, self.memory = backend, memory
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
-
-    def free_memory(self) -> int:
-        """The stages take an eighth for a batch."""
-        return self._memory * 8 // 5
 
     def decode(self, codes: Codes, lists: Lists) -> Panel:
         return Unloaded(lists, codes, self._backend.decode)
@@ -76,7 +87,7 @@ class PagedBackend:
         assert queries is base
         if base.whole is not None:
             return refine(base.whole, rows, base.whole, candidates)
-        answers, most = [], self._memory // 3 // base.row_bytes
+        answers, most = [], self.memory // 3 // base.row_bytes
         for batch, names, slots in neighbourhoods(rows, candidates, len(base), most):
             x = base[names]
             best = refine(x, slots[rows[batch]], x, slots[candidates[batch]])
@@ -91,7 +102,7 @@ class PagedBackend:
         if x is not None:
             return answer(x, rows, slice(None))
         answers = []
-        for batch in spans(len(rows), self._memory // 5 // queries.row_bytes):
+        for batch in spans(len(rows), self.memory // 5 // queries.row_bytes):
             own = self.xp.arange(batch.stop - batch.start, dtype=np.int32)
             answers.append(answer(queries[rows[batch]], own, batch))
         return _joined(answers)
@@ -121,7 +132,7 @@ class PagedBackend:
         probed[probes] = True
         pending, source = np.flatnonzero(to_host(probed[:-1])), panel.source
         stored = len(source.codebook) if isinstance(source, Codes) else source.row_bytes
-        most = block_rows(self._memory, stored, panel.lists.centres.shape[1])
+        most = block_rows(self.memory, stored, panel.lists.centres.shape[1])
         while len(pending):
             ends = np.cumsum(sizes[pending] + LIST_PADDING[self.name])
             chosen, pending = np.split(pending, [max(1, int(ends.searchsorted(most)))])
@@ -130,7 +141,7 @@ class PagedBackend:
     def _visits(self, probes: Array, lists: int) -> tuple[Array, Array]:
         """The rows with any probe that is not -1, and their probes with such a one first."""
         xp, (count, width) = self.xp, probes.shape
-        if width <= FEW_PROBES:  # the scan is quickest with no gaps between them
+        if min(width, lists) <= FEW_PROBES:  # the scan is quickest with no gaps between them
             nobody = xp.full(count, -1, np.int32)
             probes = self._backend.first_distinct(probes, nobody, lists, min(width, lists))
         else:
@@ -196,20 +207,18 @@ def _joined(answers: list[Answer]) -> Answer:
 
 def _merge(best: Found, rows: Array, found: Found) -> None:
     """Take `found` into these rows of `best`. Of equal scores the earlier block's comes first."""
-    keep = best.ids.shape[1]
-    if namespace(rows) is not np:
-        merged = Found(*map(namespace(rows).empty_like, found))
-        _merge_kernel()(*best, rows, *found, keep, *merged)
-        best.ids[rows], best.scores[rows] = merged
-        return
-    for batch in spans(len(rows), 2**15 // keep):
-        own = rows[batch]
-        ids, scores = (
-            np.hstack([old[own], new[batch]]) for old, new in zip(best, found, strict=True)
-        )
-        scores[ids < 0] = np.nan  # after even an infinite score
-        order = np.arange(len(own))[:, None], np.argsort(scores, kind="stable")[:, :keep]
-        best.ids[own], best.scores[own] = ids[order], np.fmin(scores[order], np.inf)
+    xp, keep = namespace(rows), best.ids.shape[1]
+    for batch in spans(len(rows), (2**15 if xp is np else max(2**20, found.ids.size // 4)) // keep):
+        own, new = rows[batch], Found(found.ids[batch], found.scores[batch])
+        if xp is np:
+            ids = np.hstack([best.ids[own], new.ids])
+            scores = np.hstack([best.scores[own], new.scores])
+            scores[ids < 0] = np.nan  # after even an infinite score
+            order = np.arange(len(own))[:, None], np.argsort(scores, kind="stable")[:, :keep]
+            merged = ids[order], np.fmin(scores[order], np.inf)
+        else:
+            merged = _merge_kernel()(*best, own, *new, keep, *map(xp.empty_like, new))
+        best.ids[own], best.scores[own] = merged
 
 
 @functools.cache

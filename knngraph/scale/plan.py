@@ -13,7 +13,7 @@ from knngraph.stages.kmeans import ROWS_PER_CENTRE
 from knngraph.stages.knn import LEAST_TRAINING_ROWS
 from knngraph.stages.neighbors import LEAST_SAMPLE
 from knngraph.stages.partition import list_count
-from knngraph.stages.quantize import TRAINING_ROWS
+from knngraph.stages.quantize import COLUMNS_PER_CODE, TRAINING_ROWS
 
 ROW_BYTES, SORTING_ROW_BYTES = 32, 80
 """For each row of the whole data: held throughout, and on the GPU while the lists are sorted."""
@@ -36,6 +36,8 @@ class Plan:
     """What is left of the limit for the work on one part."""
     resident: bool
     """Whether the limit also holds every finished part, so that no file is needed."""
+    holds_codes: bool
+    """Whether a GPU keeps all the codes, instead of fetching them from files for each part."""
     part_rows: int
     lists: int
     sample_rows: int
@@ -60,7 +62,9 @@ def make_plan(
 ) -> Plan:
     """`given` says that the user chose the limit, and `files` that parts must go to disk."""
     (n, d), vector = values.shape, _vector_bytes(values)
-    part_row, sample_row = 5 * (vector + 24 * settings.k), 2 * (vector + 128)
+    part_row = 4 * vector + 40 * settings.k
+    part_row += 120 * (settings.degree or 0) * (settings.kind == "search")
+    sample_row = 2 * (vector + 128)
     exact = settings.algo == "exact" or n < LEAST_TRAINING_ROWS
     chosen = None if n < LEAST_TRAINING_ROWS else settings.n_lists
     lists = chosen or list_count(n, exact)
@@ -90,11 +94,16 @@ def make_plan(
     if device == "gpu" and not _is_on(values, device):
         kept += n * d * values.dtype.itemsize
     resident = not files and memory - kept >= max(least, limit // 8, 2 * ROW_BYTES * n)
-    memory -= kept * resident
+    codes = n * _code_bytes(values, settings)
+    holds_codes = (
+        device == "gpu" and not resident and 3 * codes <= min(memory, 3 * (memory - least))
+    )
+    memory -= kept * resident + codes * holds_codes
     part_rows = max(-(-n // LEAST_PARTS), LEAST_PART_ROWS)
     sample_rows = min(n, max(ROWS_PER_CENTRE * lists, TRAINING_ROWS), memory // sample_row)
     return Plan(
-        device, limit, memory, resident, min(part_rows, memory // part_row, MOST_PART_ROWS[device]),
+        device, limit, memory, resident, holds_codes,
+        min(part_rows, memory // part_row, MOST_PART_ROWS[device]),
         chosen or max(1, min(lists, sample_rows // 16)), sample_rows,
     )  # fmt: skip
 
@@ -102,13 +111,17 @@ def make_plan(
 def stored_bytes(values: Array, settings: Settings, spooled: bool = False) -> int:
     """The size of all the finished parts together."""
     (n, d), degree = values.shape, settings.degree or 0
-    coded = settings.algo in ("auto", "ivf-pq")
-    code = (settings.pq_dim or -(-d // 2)) + _vector_bytes(values) // d
-    row = 2 * LAYOUT_BYTES + coded * code + 8 * degree
+    row = 2 * LAYOUT_BYTES + _code_bytes(values, settings) + 8 * degree
     row += (settings.kind == "search") * (4 * settings.k + 12 * degree)
     if spooled or not hasattr(values, "flags"):
         row += d * values.dtype.itemsize
     return int(n * row)
+
+
+def _code_bytes(values: Array, settings: Settings) -> int:
+    d = int(values.shape[1])
+    code = (settings.pq_dim or -(-d // COLUMNS_PER_CODE)) + _vector_bytes(values) // d
+    return code if settings.algo in ("auto", "ivf-pq") else 0
 
 
 def _vector_bytes(values: Array) -> int:

@@ -12,7 +12,7 @@ from knngraph.arrays import Array, namespace, spans, to_host
 from knngraph.backends.choice import choose_backend
 from knngraph.backends.protocol import Backend, Codes, Lists
 from knngraph.progress import Progress
-from knngraph.scale.paged import PagedBackend
+from knngraph.scale.paged import PagedBackend, PagedSpace
 from knngraph.scale.plan import Plan
 from knngraph.scale.resources import limited
 from knngraph.scale.store import Folder, Memory, Piece
@@ -46,6 +46,7 @@ class Site:
         self.store = Folder(*job.folder) if job.folder else Memory()
         with limited(job.plan.device, job.plan.memory):  # the GPU sizes its scratch by what is free
             self.backend = choose_backend(job.settings.device, progress)
+        self.paged = PagedBackend(self.backend, job.plan.memory)
         self.xp, self._uploaded = self.backend.xp, dict[str, Array]()
         self.result: Piece = {}
         """If the plan is resident, the graph itself, which each part fills in."""
@@ -67,8 +68,7 @@ class Site:
     def raw(self) -> Table:
         if self.job.spooled:
             return self.table("survey", "raw", [0, *(chunk.stop for chunk in self.job.chunks())])
-        values = self.values
-        return Table([0, self.job.shape[0]], lambda _: values)
+        return Table.of(self.values)
 
     def vectors(self, form: Form) -> Vectors:
         values = cast(Array, None if self.job.spooled else self.values)
@@ -81,9 +81,10 @@ class Site:
 
     @cached_property
     def space(self) -> Space:
-        paged = cast(Backend, PagedBackend(self.backend, self.plan.memory))
         form = Form(*self.store.load("train")["form"])
-        return Space(paged, self.vectors(form), self.settings.metric)
+        return PagedSpace(
+            cast(Backend, self.paged), self.vectors(form), self.settings.metric, self.settings.k
+        )
 
     @cached_property
     def layout(self) -> Piece:
@@ -104,11 +105,19 @@ class Site:
     def index(self) -> Index:
         sizes, codes = np.diff(to_host(self["starts"])), None
         if self.layout["coded"]:
-            bounds = [0, *(chunk.stop for chunk in self.job.chunks(len(self["order"])))]
-            tables = (self.table("encode", name, bounds) for name in ("codes", "lengths"))
-            codes = Codes(self.xp.asarray(self.store.load("train")["codebook"]), *tables)
+            codebook = self.xp.asarray(self.store.load("train")["codebook"])
+            codes = Codes(codebook, self._coded("codes"), self._coded("lengths"))
         partition = Partition(self.lists, sizes, self["labels"], self["radii"], None)
         return Index(self.space, partition, codes)
+
+    def _coded(self, name: str) -> Table:
+        count = len(self.lists.rows)
+        table = self.table("encode", name, [0, *(chunk.stop for chunk in self.job.chunks(count))])
+        return (
+            Table.of(table[self.xp.arange(count, dtype=np.int32)])
+            if self.plan.holds_codes
+            else table
+        )
 
     @cached_property
     def parts(self) -> list[slice]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 from knngraph.arrays import to_host
@@ -26,7 +27,7 @@ def perform(site: Site, step: str, part: int, save: Callable[[str, int, Piece], 
     held = facts_of(store.load(step, part)) if store.holds(step, part) else None
     if held is not None and step != "survey":  # that one reads the data, which may have changed
         return held
-    piece = STEPS[step](site, part)
+    piece = _make(site, step, part)
     facts = facts_of(piece)
     if held is not None and held != facts:
         raise InputError(
@@ -36,6 +37,14 @@ def perform(site: Site, step: str, part: int, save: Callable[[str, int, Piece], 
     if held is None and "not_finite" not in facts:
         save(step, part, piece)
     return facts
+
+
+def _make(site: Site, step: str, part: int) -> Piece:
+    """A pool's free memory can be in pieces too small to use. Smaller blocks change no result."""
+    with suppress(MemoryError):
+        return STEPS[step](site, part)
+    site.paged.memory = site.paged.memory * 2 // 3
+    return STEPS[step](site, part)
 
 
 class Local:

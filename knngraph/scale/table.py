@@ -1,25 +1,24 @@
 """Gathers rows from a table that lies in pieces, on disk, in host memory or on the GPU."""
 
+import functools
 import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 
 from knngraph.arrays import Array, count_true, namespace, spans, to_host
 
 THREADS = min(16, os.cpu_count() or 1)
-TASK_BYTES = 4 << 20
+TASK_BYTES = 2 << 20
 WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
 
-def spread(task: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-    if len(items) < 2:
-        return [task(item) for item in items]
-    with ThreadPoolExecutor(THREADS) as pool:
-        return list(pool.map(task, items))
+@functools.cache
+def _threads(_process: int) -> ThreadPoolExecutor:
+    """Kept, because starting them takes as long as a gather. A forked process needs its own."""
+    return ThreadPoolExecutor(THREADS)
 
 
 class Table:
@@ -30,6 +29,10 @@ class Table:
         first = piece(0)
         self._row_shape, self._on_host = first.shape[1:], namespace(first) is np
         self.dtype = first.dtype.newbyteorder("=") if first.itemsize <= 8 else np.dtype(np.float64)
+
+    @classmethod
+    def of(cls, array: Array) -> "Table":
+        return cls([0, len(array)], lambda _: array)
 
     def is_quick(self, rows: Array) -> bool:
         """Whether `rows` can be gathered without sorting them, which takes a second copy."""
@@ -48,7 +51,7 @@ class Table:
         cuts = [0, len(rows)]
         if len(self._bounds) > 2:
             cuts = rows.searchsorted(namespace(rows).asarray(self._bounds, rows.dtype)).tolist()
-        step = TASK_BYTES // max(1, out[:1].nbytes) if self._on_host else len(rows)
+        step = TASK_BYTES // max(64, out[:1].nbytes) if self._on_host else len(rows)
         tasks = [
             (piece, slice(start + span.start, start + span.stop))
             for piece, start in enumerate(cuts[:-1])
@@ -59,8 +62,8 @@ class Table:
             piece, span = task
             _copy(self._piece(piece), rows[span] - self._bounds[piece], out[span])
 
-        if self._on_host and out.nbytes > TASK_BYTES:
-            spread(fetch, tasks)
+        if self._on_host and len(rows) > step:
+            list(_threads(os.getpid()).map(fetch, tasks))
         else:
             for task in tasks:
                 fetch(task)

@@ -37,7 +37,7 @@ def assert_equal(got, wanted):
         np.testing.assert_array_equal(to_host(ours), to_host(theirs))
 
 
-@pytest.mark.parametrize("few_probes", [0, paged.FEW_PROBES])
+@pytest.mark.parametrize("few_probes", [1, paged.FEW_PROBES])
 @pytest.mark.parametrize("layout", ["decode", "pack", "view"])
 @pytest.mark.parametrize("keep", [7, 400])
 def test_scan(backend, xp, x, vectors, layout, keep, few_probes, monkeypatch):
