@@ -77,6 +77,7 @@ def train(site: Site, _: int) -> Piece:
     rng = np.random.default_rng(settings.seed)
     rows = site.xp.asarray(np.sort(rng.choice(n, plan.sample_rows, replace=False)), np.int32)
     sample = Space(site.backend, site.vectors(form)[rows], settings.metric)
+    site.backend.anticipate(sample.x, sample.metric)
     parts = partition(sample, plan.lists, rng)
     centres = parts.lists.centres
     piece = {

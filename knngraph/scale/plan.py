@@ -53,8 +53,11 @@ def whole_bytes(values: Array, settings: Settings, device: str) -> int:
 
 
 def fits_whole(values: Array, settings: Settings, device: str, limit: int) -> bool:
-    scratch = 256 << 20 if device == "cpu" else min(max(limit * 2 // 5, 128 << 20), 5 << 30)
-    return whole_bytes(values, settings, device) + scratch <= limit
+    if device == "cpu":  # whose batches do not shrink to fit a limit
+        scratch = min((64 << 20) + 4096 * values.shape[0], 512 << 20)
+    else:
+        scratch = min(max(limit * 2 // 5, 128 << 20), 5 << 30)
+    return bool(whole_bytes(values, settings, device) + scratch <= limit)
 
 
 def make_plan(
