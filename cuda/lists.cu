@@ -1,4 +1,4 @@
-// Per-list statistics. Sums run in a fixed order, so they are the same in every run.
+// Statistics of lists and of codewords. Sums run in a fixed order, so they are the same in every run.
 #include "common.cuh"
 
 // Each position's list and the length of its residual. Eight lanes share a row.
@@ -32,4 +32,22 @@ KERNEL list_means(const real* x, const int* members, const real* centres, const 
 #pragma unroll 8
   for (i64 position = first; position < end; position++) sum += x[members[position] * d + column];
   means[at] = end > first ? sum / (end - first) : centres[at];
+}
+
+// One block a column, and one thread a codeword.
+KERNEL centre_codewords(const real* x, i64 n, i64 d, const u8* codes, i64 subspaces, i64 width, float* codebook) {
+  const i64 column = blockIdx.x, subspace = ((column + 1) * subspaces - 1) / d;
+  float sum = 0;
+  int count = 0;
+  for (i64 first = 0; first < n; first += 32) {
+    const i64 row = first + lane_id();
+    const int code = row < n ? codes[row * subspaces + subspace] : -1;
+    const float value = row < n ? x[row * d + column] : 0;
+    for (u32 left = __ballot_sync(WARP, code >> 5 == threadIdx.x >> 5); left; left &= left - 1) {
+      const int lane = __ffs(left) - 1;
+      const float theirs = __shfl_sync(WARP, value, lane);
+      if (__shfl_sync(WARP, code, lane) == threadIdx.x) sum += theirs, count++;
+    }
+  }
+  if (count) codebook[(subspace * 256 + threadIdx.x) * width + column - subspace * d / subspaces] = sum / count;
 }

@@ -111,6 +111,9 @@ class Backend(Protocol):
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
         """Code each residual, scaled to length 1, by its nearest codeword in each subspace."""
 
+    def centre_codewords(self, x: Array, codes: Array, codebook: Array) -> None:
+        """Move each codeword to the mean of the float32 rows that have its code, if any do."""
+
     def decode(self, codes: Codes, lists: Lists) -> Panel:
         """A panel whose scores are the distances to the decoded rows, up to rounding."""
 

@@ -20,29 +20,32 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
     xp, x = space.xp, space.x
     drawn = rng.choice(len(rows), min(len(rows), ROWS_PER_CENTRE * count), replace=False)
     sample = rows[xp.asarray(drawn)]
+    members = to_host(sample)  # The sample is small, so its bookkeeping is quicker on the host.
 
     def assign(centres: Array) -> tuple[Array, Array]:
         table = CentreTable(space.backend, centres, space.middle)
         found = table.nearest(x, sample, 1, tolerated=len(centres) + len(sample) // 50)
-        return found.ids[:, 0], found.scores[:, 0]
+        return to_host(found.ids)[:, 0], to_host(found.scores)[:, 0]
 
     sampler = WeightedSampler(int(rng.integers(2**63)))
     per_round = -(-count // SEEDING_ROUNDS)
-    centres = x[sample[:per_round]]
-    while len(centres) < count:
-        distances = assign(centres)[1]
+    seeds = members[:per_round]
+    while len(seeds) < count:
+        distances = assign(x[xp.asarray(seeds)])[1]
         if not (ceiling := quantile(distances, 0.75)):
             break
-        weights = xp.minimum(distances, ceiling) / ceiling
-        seeds = sampler.draw(weights * weights, min(per_round, count - len(centres)))
-        centres = xp.concatenate([centres, x[sample[seeds]]])
+        weights = (np.minimum(distances, ceiling) / ceiling) ** 2
+        seeds = np.append(seeds, members[sampler.draw(weights, min(per_round, count - len(seeds)))])
 
+    centres = x[xp.asarray(seeds)]
     for _ in range(ROUNDS if count > 1 else 1):
         labels, distances = assign(centres)
-        labels = xp.where(is_far(distances), len(centres), labels)
-        order = xp.argsort(labels, kind="stable")
-        starts = xp.searchsorted(labels[order], xp.arange(len(centres) + 1, dtype=labels.dtype))
-        centres = space.backend.means(x, Lists(centres, starts, sample[order], len(sample)))
+        near = ~is_far(distances)
+        labels = labels[near].astype(np.min_scalar_type(count))  # 16 bits sort in linear time
+        starts = np.append(0, np.bincount(labels, minlength=len(centres)).cumsum())
+        grouped = members[near][np.argsort(labels, kind="stable")]
+        lists = Lists(centres, xp.asarray(starts), xp.asarray(grouped), len(grouped))
+        centres = space.backend.means(x, lists)
     return centres
 
 

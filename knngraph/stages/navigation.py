@@ -30,8 +30,8 @@ def navigation_edges(
     groups = next(sizes for least, sizes in GROUPS_BY_DEGREE.items() if degree >= least)
     draws = -(-n // ROWS_PER_DRAW)
     noise = _noise(space, 2 * n + draws * sum(groups), seed)
-    ring, shuffled = (xp.argsort(noise[at : at + n]).astype(np.int32) for at in (0, n))
-    drawn = targets[(noise[2 * n :] % np.uint64(len(targets))).astype(np.int32)]
+    ring, shuffled = (xp.argsort(noise[at : at + n], kind="stable") for at in (0, n))
+    drawn = targets[noise[2 * n :] % len(targets)]
 
     edges = xp.empty((n, 1 + len(groups)), np.int32)
     edges[ring, 0] = rows[xp.roll(ring, -1)]
@@ -85,10 +85,7 @@ def link_copies(surplus: Array, originals: Array) -> tuple[Array, Array, Array]:
 
 
 def _noise(space: Space, count: int, seed: int) -> Array:
-    """Distinct random words, made where the rows are: a counter, scrambled one to one."""
-    offset = np.random.default_rng(seed).integers(2**63, dtype=np.uint64)
-    words = space.xp.arange(count, dtype=np.uint64) + offset
-    for multiplier in (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-        words *= np.uint64(multiplier)
-        words ^= words >> np.uint64(31)
-    return words
+    """Random words, made where the rows are: the hashes of a counter."""
+    start = int(np.random.default_rng(seed).integers(2**52))
+    counter = space.xp.arange(start, start + count, dtype=np.float64)
+    return space.backend.survey(counter[:, None])[1].view(np.int64)

@@ -114,7 +114,8 @@ class Search:
     def _unproven(self, found: Found, best: Refined) -> Array:
         """Rows for which something that the scan left out could be nearer than the k-th."""
         bound, kth = self._as_distance(found.scores[:, -1]), best.distances[:, -1]
-        return bound < kth * self.space.xp.where(kth > 0, 1 - TIE, 1 + TIE)
+        short = bound < kth * (1 - TIE)
+        return short & (bound < kth * (1 + TIE)) if self.space.inner else short
 
     def _finer(self, rows: Array, probes: Array, effort: Effort) -> Refined:
         self.marks[Mark.RESCANNED][rows] = True

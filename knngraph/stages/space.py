@@ -13,7 +13,7 @@ from knngraph.vocabulary import Metric
 TIE = 1e-6
 """Distances this close, relatively, are equal."""
 
-_BATCH_BYTES = {"gpu": 1200 << 20, "cpu": 256 << 20}
+_BATCH_BYTES = {"gpu": 900 << 20, "cpu": 256 << 20}
 
 
 @dataclass(frozen=True)

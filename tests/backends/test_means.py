@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from backend_cases import MAGNITUDES, call, clustered, owners
+from backend_cases import MAGNITUDES, call, clustered, moved, owners, random_codebook, subspaces
+from knngraph.arrays import to_host
 
 
 @pytest.mark.parametrize("magnitude", MAGNITUDES)
@@ -17,3 +18,17 @@ def test_means_are_summed_in_float64_and_empty_lists_stay(backend, d, magnitude)
     tolerance = 1.2e-7 if x.dtype == "f4" else 1e-14
     np.testing.assert_allclose(means, expected, rtol=0, atol=tolerance * np.abs(x).max())
     np.testing.assert_array_equal(lists.centres, before)
+
+
+@pytest.mark.parametrize(("d", "m"), [(3, 2), (40, 1), (200, 56)])
+def test_codewords_move_to_the_means_of_their_rows(backend, d, m):
+    rng = np.random.default_rng(0)
+    x, codes = rng.standard_normal((333, d), dtype="f4"), rng.integers(0, 256, (333, m), "u1")
+    expected = random_codebook(d, m)
+    codebook = moved(backend, expected.copy())
+    backend.centre_codewords(moved(backend, x), moved(backend, codes), codebook)
+    for j, columns in enumerate(subspaces(d, m)):
+        for code in np.unique(codes[:, j]):
+            mean = x[codes[:, j] == code, columns].mean(axis=0, dtype="f8")
+            expected[j, code, : len(mean)] = mean
+    np.testing.assert_allclose(to_host(codebook), expected, atol=1e-6)

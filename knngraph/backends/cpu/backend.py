@@ -10,7 +10,7 @@ from knngraph.arrays import Array
 from knngraph.backends.cpu.distinct import first_distinct
 from knngraph.backends.cpu.encode import encode
 from knngraph.backends.cpu.loops import Workers
-from knngraph.backends.cpu.means import means
+from knngraph.backends.cpu.means import centre_codewords, means
 from knngraph.backends.cpu.normalize import normalize
 from knngraph.backends.cpu.panels import RowPanel, decode, pack
 from knngraph.backends.cpu.prune import prune
@@ -55,6 +55,9 @@ class CpuBackend:
 
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
         return encode(self._workers, x, lists, codebook)
+
+    def centre_codewords(self, x: Array, codes: Array, codebook: Array) -> None:
+        centre_codewords(self._workers, x, codes, codebook)
 
     def decode(self, codes: Codes, lists: Lists) -> Panel:
         return decode(self._workers, codes, lists)

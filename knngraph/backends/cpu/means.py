@@ -1,13 +1,14 @@
-"""The mean row of each list."""
+"""The mean row of each list, and of each codeword."""
 
 import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.simd import look_ahead
-from knngraph.backends.protocol import Lists
+from knngraph.backends.protocol import CODEWORDS, Lists
 
 LISTS_A_TASK = 64
+SUBSPACES_A_TASK = 16
 
 
 def means(workers: Workers, x: Array, lists: Lists) -> Array:
@@ -33,3 +34,27 @@ def _average(x: Array, starts: Array, rows: Array, sums: Array, centres: Array) 
         if len(members):
             for column in range(x.shape[1]):
                 centres[index, column] = sums[index, column] / len(members)
+
+
+def centre_codewords(workers: Workers, x: Array, codes: Array, codebook: Array) -> None:
+    edges = np.arange(len(codebook) + 1) * x.shape[1] // len(codebook)
+
+    def task(part: slice) -> None:
+        sums = np.zeros(codebook[part].shape)
+        counts = np.zeros((len(sums), CODEWORDS, 1))
+        _sum_by_code(x, codes, edges, part.start, sums, counts)
+        np.divide(sums, counts, out=codebook[part], where=counts > 0)
+
+    workers.spread(task, len(codebook), SUBSPACES_A_TASK)
+
+
+@compiled
+def _sum_by_code(
+    x: Array, codes: Array, edges: Array, first: int, sums: Array, counts: Array
+) -> None:
+    for row in range(len(x)):
+        for i in range(len(sums)):
+            code, start = codes[row, first + i], edges[first + i]
+            counts[i, code, 0] += 1
+            for offset in range(edges[first + i + 1] - start):
+                sums[i, code, offset] += x[row, start + offset]

@@ -67,6 +67,12 @@ class GpuBackend:
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
         return panels.encode(x, lists, dense(codebook))
 
+    def centre_codewords(self, x: Array, codes: Array, codebook: Array) -> None:
+        subspaces, codewords, width = codebook.shape
+        kernel("lists.cu", "centre_codewords", **vector_macros(x)).launch(
+            x.shape[1], codewords, x, *x.shape, codes, subspaces, width, codebook
+        )
+
     def decode(self, codes: Codes, lists: Lists) -> Panel:
         return panels.decode(codes, lists)
 
@@ -101,6 +107,8 @@ class GpuBackend:
 
     def prune(self, graph: Array, degree: int, order: Array) -> Array:
         n, columns = graph.shape
+        if graph.nbytes > MOST_SCRATCH:  # the search's freed blocks are too small for what follows
+            cupy.get_default_memory_pool().free_all_blocks()
         pruned = cupy.empty((n, degree), np.int32)
         table_bits = min((32 * columns - 1).bit_length(), 13)
         kernel("prune.cu", "prune", **id_macros(graph)).launch(

@@ -15,6 +15,7 @@ from knngraph.errors import MachineError
 from knngraph.vocabulary import Metric
 
 Macros = dict[str, int | str]
+DOUBLE: Macros = {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
 _COMPILERS = ThreadPoolExecutor(4, "knngraph-nvrtc")
 
 
@@ -65,7 +66,7 @@ def options(macros: Macros) -> tuple[str, ...]:
 def vector_macros(*matrices: Array) -> Macros:
     """The specialisation for kernels that read these matrices, which share a type and a width."""
     if matrices[0].dtype == np.float64:
-        return {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
+        return DOUBLE
     aligned = matrices[0].shape[1] % 4 == 0 and all(m.data.ptr % 16 == 0 for m in matrices)
     return {"REAL": "float", "ALIGNED": int(aligned), "SMALLEST_RADIUS": "0x1p-100f"}
 

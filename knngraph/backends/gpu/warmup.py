@@ -4,7 +4,13 @@ A kernel that is missing here is still compiled when it is first launched.
 """
 
 from knngraph.arrays import Array
-from knngraph.backends.gpu.kernels import hardware, metric_macros, start_compiling, vector_macros
+from knngraph.backends.gpu.kernels import (
+    DOUBLE,
+    hardware,
+    metric_macros,
+    start_compiling,
+    vector_macros,
+)
 from knngraph.backends.gpu.scan import tiling_for
 from knngraph.backends.gpu.tiling import padded_width
 from knngraph.vocabulary import Metric
@@ -27,6 +33,7 @@ def warm_up(x: Array, metric: Metric) -> None:
         for mode in "DENSE", "FILTER":
             start_compiling("scan.cu", **panel, INNER=int(inner), MODE=mode)
     start_compiling("scan_direct.cu", **vectors, INNER=int(inner))
+    start_compiling("survey.cu", **DOUBLE)
     start_compiling("prune.cu", ID="int")
     start_compiling("reverse.cu")
     start_compiling("distinct.cu")

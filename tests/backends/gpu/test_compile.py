@@ -9,11 +9,10 @@ pytest.importorskip("cupy")
 from cuda.pathfinder import find_nvidia_header_directory
 from cupy.cuda import nvrtc
 
-from knngraph.backends.gpu.kernels import options, source
+from knngraph.backends.gpu.kernels import DOUBLE, options, source
 from knngraph.backends.gpu.tiling import choose_tiling, padded_width
 
 FLOAT = {"REAL": "float", "ALIGNED": 1, "SMALLEST_RADIUS": "0x1p-100f"}
-DOUBLE = {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
 NARROW = {"CHUNK": 64, "STAGES": 4, "RESIDENT": 1, "BLOCKS_PER_SM": 2, "FP8": 0}
 WIDE = {"CHUNK": 32, "STAGES": 4, "RESIDENT": 0, "BLOCKS_PER_SM": 2, "FP8": 0}
 VARIANTS = {
