@@ -1,6 +1,7 @@
 """Measures the figures of docs/scale.md, on data from the `manifold` recipe."""
 
 import json
+import logging
 import os
 import subprocess
 import sys
@@ -81,20 +82,23 @@ def show(summary: dict[str, Any], seconds: float, **figures: float) -> None:
 def main(
     rows: int, dimensions: int, kind: Any, memory_limit: str | None, runs: int, device: Any
 ) -> None:
-    """Time builds of degree 32, and print a line of JSON for each.
+    """Time builds of degree 32, and print their figures as JSON.
 
     `peak_mib` is the command's anonymous memory on the CPU, and all that it takes of a GPU.
     """
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
     meter = Meter(device)
     x = manifold(rows, dimensions, meter.xp)
 
-    def checked(graph: knngraph.Graph) -> dict[str, float]:
-        return {"checked_recall": checked_recall(x, graph.neighbors)} if kind == "knn" else {}
+    def check(graph: knngraph.Graph) -> None:
+        if kind == "knn":
+            click.echo(json.dumps({"checked_recall": checked_recall(x, graph.neighbors)}))
 
     if memory_limit is None:
         for _ in range(runs):
             graph, seconds = meter.timed(lambda: knngraph.build(x, 32, kind=kind, device=device))
-            show(graph.summary, seconds, **checked(graph))
+            show(graph.summary, seconds)
+            check(graph)
             del graph
         return
     with tempfile.TemporaryDirectory() as folder:
@@ -106,7 +110,8 @@ def main(
         for _ in range(runs):
             gauge = anonymous_bytes if meter.device == "cpu" else gpu_gauge(meter.xp)
             summary, seconds, peak = watched_build(data, "-o", output, *flags, gauge=gauge)
-            show(summary, seconds, peak_mib=peak >> 20, **checked(knngraph.load(output)))
+            show(summary, seconds, peak_mib=peak >> 20)
+            check(knngraph.load(output))
             output.unlink()
 
 

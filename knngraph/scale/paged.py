@@ -102,8 +102,8 @@ class PagedBackend:
         if x is not None:
             return answer(x, rows, slice(None))
         answers = []
-        for batch in spans(len(rows), self.memory // 5 // queries.row_bytes):
-            own = self.xp.arange(batch.stop - batch.start, dtype=np.int32)
+        for batch in spans(max(1, len(rows)), self.memory // 5 // queries.row_bytes):
+            own = self.xp.arange(len(rows[batch]), dtype=np.int32)
             answers.append(answer(queries[rows[batch]], own, batch))
         return _joined(answers)
 

@@ -80,7 +80,7 @@ def test_tiny_data(in_parts, n, kind):
 
 @pytest.mark.parametrize("kind", ["knn", "search"])
 def test_equal_rows(in_parts, kind):
-    x = np.ones((5000, 4), "f4")
+    x = np.ones((5000, 4), "f2")
     assert_valid(in_parts(x, 8, kind=kind), x)
 
 
