@@ -108,10 +108,12 @@ def estimate(*strata: Stratum) -> Recall:
     for stratum in (stratum for stratum in strata if stratum.size):
         values, counts = np.unique(stratum.recalls, return_counts=True)
         shares = rng.dirichlet(np.append(counts, 1), INTERVAL_DRAWS)
-        unseen = rng.multinomial(stratum.size - len(stratum.rows), shares)
+        # One row is always in doubt, or a few left out would give an interval of no width.
+        doubted = int(stratum.size > len(stratum.rows))
+        unseen = rng.multinomial(stratum.size - len(stratum.rows) - doubted, shares)
         mean += stratum.recalls.mean() * stratum.size
         ends += stratum.recalls.sum() + unseen[:, :-1] @ values
-        ends[1] += unseen[:, -1]
+        ends[1] += unseen[:, -1] + doubted
     low, high = min(mean, np.quantile(ends[0], 0.025)), max(mean, np.quantile(ends[1], 0.975))
     return Recall(mean=float(mean / total), low=float(low / total), high=float(high / total))
 

@@ -76,3 +76,12 @@ def test_the_search_is_best_first_and_never_steps_on_its_query():
     for query, to_all, beam in zip(queries, distances, found.tolist(), strict=True):
         expected = search_by_hand(graph.neighbors, to_all, query, 0)
         assert beam == expected + [-1] * (BEAM - len(expected))
+
+
+@pytest.mark.parametrize("left_out", [1, 10, 25])
+@pytest.mark.parametrize("score", [0, 0.9, 1])
+def test_the_interval_allows_for_any_row_that_was_left_out(left_out, score):
+    size = 1000 + left_out
+    recall = estimate(stratum(size, [score] * 1000))
+    assert recall["low"] <= score * (size - 1) / size + 1e-12
+    assert recall["high"] >= (score * (size - 1) + 1) / size - 1e-12
