@@ -1,7 +1,8 @@
 """Best-first search of a graph, for many queries at once.
 
 A query is a row of the data, and the search may not step on that row. Its own edges lead straight
-to its neighbours, so a search that could use them would flatter the graph.
+to its neighbours, so a search that could use them would flatter the graph. Only those to its
+copies stay open, since the way through a group of copies may lead over any of them.
 """
 
 import numpy as np
@@ -49,9 +50,10 @@ def _descend(links: Links, space: Space, rows: Array, starts: Array, width: int)
     visited[:, NONE] = True
     beam, scores = np.full((len(rows), width), NONE), np.full((len(rows), width), np.inf)
     waiting = np.zeros(beam.shape, bool)
-    active, found = everyone, starts
+    active, found, copies = everyone, starts, _edges_to_copies(links, space, rows)
     for _ in range(MOST_HOPS):
-        found = distinct(found)
+        meets_itself = (found == rows[active, None]).any(axis=1, keepdims=True)
+        found = distinct(np.hstack([found, np.where(meets_itself, copies[active], NONE)]))
         at, column = np.nonzero(~visited[active[:, None], found])
         query, fresh = active[at], found[at, column]
         visited[query, fresh] = visited[everyone, rows] = True
@@ -71,3 +73,9 @@ def _descend(links: Links, space: Space, rows: Array, starts: Array, width: int)
         waiting[nearest] = False
         found = links.edges(beam[nearest])
     return beam
+
+
+def _edges_to_copies(links: Links, space: Space, rows: Array) -> Array:
+    edges = links.edges(rows)
+    is_copy = space.scores(rows, edges) == space.scores(rows, rows[:, None])
+    return np.where(is_copy, edges, NONE)[:, is_copy.any(axis=0)]

@@ -6,7 +6,7 @@ from scipy.stats import beta
 
 import truth
 from audit_cases import exact, finding, gaussian
-from knngraph import Graph, audit
+from knngraph import Graph, audit, build
 from knngraph.checks.recall import Stratum, estimate
 from knngraph.checks.search import BEAM, search
 from knngraph.checks.space import Space, survey
@@ -85,3 +85,10 @@ def test_the_interval_allows_for_any_row_that_was_left_out(left_out, score):
     recall = estimate(stratum(size, [score] * 1000))
     assert recall["low"] <= score * (size - 1) / size + 1e-12
     assert recall["high"] >= (score * (size - 1) + 1) / size - 1e-12
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner-product"])
+def test_a_query_does_not_block_the_way_to_its_own_copies(metric):
+    x = np.repeat(gaussian(100, 32), 11, axis=0)
+    report = audit(build(x, 16, metric=metric, device="cpu"), x, samples=200)
+    assert report.search_recall["mean"] > 0.98
