@@ -1,5 +1,6 @@
 """The `knngraph` command, and the one place where a failure becomes an exit status."""
 
+import re
 import signal
 from typing import Any, NoReturn
 
@@ -40,7 +41,9 @@ class Commands(click.Group):
 
 
 def _fail(status: int, message: str) -> NoReturn:
-    click.echo(f"Error: {message}", err=True)
+    # A message may quote names from a file, which must not control the terminal.
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], message)
+    click.echo(f"Error: {text}", err=True)
     raise SystemExit(status)
 
 

@@ -71,7 +71,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         )
     graph = replace(sparse.sparse_graph(*catalog[name].sparse_parts()), format="h5ad")
     if name.endswith("connectivities"):
-        return replace(graph, distances=None, notes=(f"{name} holds weights, not distances.",))
+        return replace(graph, distances=None, notes=(f"{name!r} holds weights, not distances.",))
     params = _parameters(file, name.removeprefix("obsp/"))
     metric = METRICS.get(params.get("metric", ""))
     if metric is None:

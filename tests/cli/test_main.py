@@ -14,6 +14,7 @@ from knngraph.errors import AuditError, InputError, MachineError
     [
         (AuditError("faults"), 1, "faults"),
         (InputError("bad"), 2, "bad"),
+        (InputError("a\x1b]0;title\x07\r\x9b"), 2, r"a\x1b]0;title\x07\r\x9b"),
         (MachineError("device lost"), 3, "device lost"),
         (MemoryError(), 3, "out of memory"),
         (OSError(errno.ENOSPC, "full"), 3, "No space left"),
