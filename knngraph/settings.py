@@ -51,7 +51,7 @@ class Settings:
         object.__setattr__(self, "recall", float(self.recall))
         if self.refine_ratio is not None:
             if not (isinstance(self.refine_ratio, Real) and 1 <= self.refine_ratio < math.inf):
-                raise self._refusal("refine_ratio", "at least 1")
+                raise self._refusal("refine_ratio", "a finite number of at least 1")
             object.__setattr__(self, "refine_ratio", float(self.refine_ratio))
 
     def _settle_integer(self, name: str, least: int, most: int) -> None:

@@ -50,7 +50,7 @@ def machine_failures() -> Iterator[None]:
     """Raise a `MachineError` for exhausted memory and for the failures of CUDA."""
     try:
         yield
-    except (MemoryError, RuntimeError) as error:
+    except Exception as error:
         on_gpu = type(error).__module__.startswith("cupy")
         if isinstance(error, MemoryError):
             where, remedy = ("GPU", ", or use --device cpu") if on_gpu else ("machine", "")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from knngraph.arrays import Array, to_host
+from knngraph.arrays import Array, spans, to_host
 from knngraph.settings import MOST_CANDIDATES, Settings
 from knngraph.stages.recall import Estimate, row_recalls
 from knngraph.stages.search import Effort, Search
@@ -22,38 +22,42 @@ REACH_PROBES = 1.75
 
 @dataclass(frozen=True)
 class Solved:
-    """Rows with every list as `Index.ranked` orders them, and their true neighbours."""
+    """Rows, their true distances, and how each row sees the lists of its true neighbours (see
+    `Index.ranked`). All but `rows` are on the host."""
 
     rows: Array
-    probes: Array
-    remoteness: Array | None
-    ids: Array
     distances: Array
-    """On the host."""
+    ranks: Array
+    remoteness: Array | None = None
 
     def __getitem__(self, part: slice) -> "Solved":
         return Solved(*(None if field is None else field[part] for field in vars(self).values()))
 
 
 def solve(search: Search, rows: Array, directly: bool = False) -> Solved:
-    probes, remoteness = search.index.ranked(rows, search.exact.probes)
+    size = search.space.batch_rows(24 * search.exact.probes + 16 * search.exact.candidates)
+    parts = [_solve_batch(search, rows[batch], directly) for batch in spans(len(rows), size)]
+    return Solved(rows, *map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _solve_batch(search: Search, rows: Array, directly: bool) -> list[Array]:
+    xp, lists = search.space.xp, search.exact.probes
+    probes, remoteness = search.index.ranked(rows, lists)
     best = search.direct(rows, probes) if directly else search.answer(rows, search.exact, probes)
-    return Solved(rows, probes, remoteness, best.ids, to_host(best.distances))
+    each = xp.arange(len(rows))[:, None]
+    ranks = xp.empty(probes.shape, np.int32)
+    ranks[each, probes] = xp.arange(lists, dtype=np.int32)
+    ranks = ranks[each, search.index.partition.labels[best.ids]]
+    fields = [to_host(best.distances), to_host(ranks)]
+    if remoteness is not None:  # the first list is probed whatever its remoteness
+        fields.append(np.where(fields[1] > 0, to_host(remoteness[each, ranks]), 0))
+    return fields
 
 
 class Calibration:
     def __init__(self, search: Search, sample: Solved, settings: Settings) -> None:
         self._search, self._sample, self._settings = search, sample, settings
-        xp, (count, lists) = search.space.xp, sample.probes.shape
-        each = xp.arange(count)[:, None]
-        ranks = xp.empty((count, lists), np.int32)
-        ranks[each, sample.probes] = xp.arange(lists, dtype=np.int32)
-        ranks = ranks[each, search.index.partition.labels[sample.ids]]
-        # Of the list of each true neighbour, as seen from its row.
-        self._ranks, self._remoteness = to_host(ranks), None
-        if sample.remoteness is not None:
-            remoteness = to_host(sample.remoteness[each, ranks])
-            self._remoteness = np.where(self._ranks > 0, remoteness, 0)
+        self._ranks, self._remoteness = sample.ranks, sample.remoteness
 
     def effort(self) -> Effort:
         search, settings = self._search, self._settings
@@ -67,7 +71,8 @@ class Calibration:
             return search.exact
         if effort.coded or not effort.rescan:
             effort, loss = self._with_candidates(effort, allowance)
-            if loss > (1 - settings.recall) / 2 and effort.rescan:  # some misses leave no evidence
+            # Some misses leave no evidence in their row, so no rescan mends them.
+            if loss > (1 - settings.recall) / 2 and effort.rescan and not settings.pq_dim:
                 effort, loss = search.exact, 0
             if loss < 1 - settings.recall:
                 effort = self._with_probes(effort, loss)
@@ -111,11 +116,7 @@ class Calibration:
         return None
 
     def _probes(self, effort: Effort) -> Array:
-        sample, first = self._sample, (slice(None), slice(effort.probes))
-        remoteness = None if sample.remoteness is None else sample.remoteness[first]
-        return self._search.index.chosen(
-            sample.rows, sample.probes[first], remoteness, effort.reach
-        )
+        return self._search.index.probes(self._sample.rows, effort.probes, effort.reach)
 
     def _is_mostly_exhaustive(self, effort: Effort) -> bool:
         settings, sizes = self._settings, self._search.index.partition.sizes
@@ -126,8 +127,8 @@ class Calibration:
         return bool(np.append(sizes, 0)[probes].sum(axis=1).mean() > sizes.sum() / 2)
 
     def _measured(self, effort: Effort) -> Array:
-        best = self._search.answer(self._sample.rows, effort, self._probes(effort))
-        return row_recalls(best.distances, self._sample.distances)
+        distances = self._search.gathered(self._sample.rows, effort)[1]
+        return row_recalls(distances, self._sample.distances)
 
     def _with_candidates(self, effort: Effort, allowance: float) -> tuple[Effort, float]:
         """The fewest candidates that lose little of what the probes reach, and that loss."""

@@ -66,15 +66,11 @@ class Index:
             return ids[:, :count], distances[:, :count] / ((first + second + third) / 3 + 2.0**-126)
 
     def probes(self, rows: Array, count: int, reach: float | None = None) -> Array:
-        return self.chosen(rows, *self.ranked(rows, count), reach)
-
-    def chosen(
-        self, rows: Array, ranked: Array, remoteness: Array | None, reach: float | None
-    ) -> Array:
-        """The `ranked` lists whose remoteness is within `reach`; -1 for the others."""
+        """The `count` best lists, with -1 for those whose remoteness is beyond `reach`."""
+        ranked, remoteness = self.ranked(rows, count)
         xp = self.space.xp
         if reach is None:
-            probes = ranked.copy()
+            probes = xp.ascontiguousarray(ranked)
         else:
             probes = xp.where(xp.greater(remoteness, reach), np.int32(-1), ranked)
             probes[:, 0] = ranked[:, 0]

@@ -65,6 +65,11 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
 
     table = NeighborTable(search, settings, clock, rng, with_long_lists)
     main = table.fill_stratum(ordinary, LEAST_SAMPLE, exact)
+    tuned = settings.n_lists or settings.n_probes or settings.pq_dim or settings.refine_ratio
+    if small and settings.algo != "exact" and (tuned or settings.algo != "auto"):
+        clock.progress.notice(f"{len(space):,} rows are too few to train on: searching exactly")
+    elif codes and not (main.effort.coded or main.exact):
+        clock.progress.notice("the codes are too coarse for this data: scanning 16-bit residuals")
     recalls = [main.recall]
     if len(outlying):
         recalls.append(table.fill_stratum(outlying, LEAST_OUTLYING_SAMPLE, main.exact).recall)
@@ -117,7 +122,7 @@ def warn_if_short(recalls: list[Estimate], target: float) -> None:
         apart = f" ({worst:.3f} on the outlying rows)" if worst < recalls[0].mean else ""
         warnings.warn(
             f"the measured recall is {overall:.3f}{apart}, short of the target of {target:g}. "
-            "Raise --n-probes or --refine-ratio, or leave them to the build.",
+            "Raise --n-probes, --pq-dim or --refine-ratio, or leave them to the build.",
             RecallWarning,
             stacklevel=2,
         )

@@ -10,11 +10,13 @@ import numpy as np
 from knngraph.arrays import Array, namespace
 from knngraph.backends.protocol import Lists
 from knngraph.stages.copies import Copies
+from knngraph.stages.kmeans import is_far
 from knngraph.stages.space import Space
 
 NAVIGABLE_COPIES = 16
 """More copies of one row would fill a beam with ties, and end the search there."""
 ROWS_PER_DRAW = 128
+REMOTE_SAMPLE = 65_536
 GROUPS_BY_DEGREE = {32: (2, 4, 8, 16, 32, 64, 128), 16: (4, 16, 64), 8: (16,), 0: ()}
 
 
@@ -36,13 +38,26 @@ def navigation_edges(
     edges = xp.empty((n, 1 + len(groups)), np.int32)
     edges[ring, 0] = rows[xp.roll(ring, -1)]
     queries, probes = rows[shuffled], (xp.arange(n, dtype=np.int32) // ROWS_PER_DRAW)[:, None]
+    remote = _remote_rows(space, drawn[:REMOTE_SAMPLE]) if groups else drawn
     for column, size in enumerate(groups, start=1):
+        if len(remote) and column <= len(groups) // 3:
+            edges[:, column] = remote[noise[(column - 1) * n :][:n] % len(remote)]
+            continue
         members, drawn = drawn[: draws * size], drawn[draws * size :]
         starts = xp.arange(draws + 1, dtype=np.int64) * size
         panel = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
         found = backend.scan(space.x, queries, panel, probes, 1, space.inner)
         edges[shuffled, column] = found.ids[:, 0]
     return edges
+
+
+def _remote_rows(space: Space, sample: Array) -> Array:
+    """Those far from the bulk of the data, unless they are rare. They are never the nearest of a
+    random group, so the smallest groups give up their edges to them."""
+    only = space.xp.zeros((len(sample), 1), np.int32)
+    away = space.backend.refine(space.x, sample, space.middle, only, 1, "euclidean", False)
+    remote = sample[is_far(away.distances[:, 0])]
+    return remote if 1000 * len(remote) > len(sample) else remote[:0]
 
 
 def entry_point(space: Space) -> int:

@@ -70,7 +70,9 @@ class NeighborTable:
         fixed = settings.n_probes is not None or settings.refine_ratio is not None
         minor = not fixed and 2 * len(rows) < len(search.space)
         if minor:
-            settings = replace(settings, recall=1 - (1 - settings.recall) / OUTLYING_STRICTNESS)
+            stricter = 1 - (1 - settings.recall) / OUTLYING_STRICTNESS
+            settings = replace(settings, recall=stricter, pq_dim=None)
+        fixed |= settings.pq_dim is not None and search.index.codes is not None
         size = max(least_sample, min(len(rows) // ROWS_PER_SAMPLED_ROW, self.most_sample))
         # A smaller sample's interval would be too wide ever to confirm the target.
         size = max(size, math.ceil(10 / max(1 - settings.recall, 1e-9)))
@@ -134,8 +136,8 @@ class NeighborTable:
         if settings.refine_ratio is not None:
             nearly = 1 - recall.mean < 1.5 * (1 - settings.recall)
             return harder if nearly and harder != effort else None
-        if effort.coded and effort.candidates < MOST_CANDIDATES // 2:
-            return replace(harder, candidates=effort.candidates * 3 // 2)
+        if effort.coded:
+            return replace(harder, candidates=min(effort.candidates * 3 // 2, MOST_CANDIDATES))
         return replace(self._search.exact, probes=harder.probes)
 
     def count(self, mark: Mark) -> int:

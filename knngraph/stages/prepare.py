@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from knngraph.arrays import Array, as_array, count_true, is_on_gpu, namespace, to_host
+from knngraph.arrays import Array, as_array, count_true, is_on_gpu, namespace, spans, to_host
 from knngraph.backends.protocol import Backend
 from knngraph.errors import InputError
 from knngraph.progress import Progress
@@ -39,9 +39,25 @@ class Prepared:
             raise _unfit("large")
         if self.space.inner and float(distances.min()) == -np.inf:
             raise _unfit("large")
-        if self.space.metric == "euclidean" and count_true(distances == FLOAT32_TINY):
-            raise _unfit("small")
+        if self.space.metric != "cosine":
+            self._refuse_vanished(rows, ids, distances)
         return ids, distances
+
+    def _refuse_vanished(self, rows: Array, ids: Array, distances: Array) -> None:
+        """Refine marks a distance that is too small to store with the least float32."""
+        space, xp = self.space, self.space.xp
+        marked = xp.flatnonzero((abs(distances) if space.inner else distances) == FLOAT32_TINY)
+        for batch in spans(len(marked), 4096):
+            sources = rows[marked[batch] // ids.shape[1]]
+            if space.inner:  # a product need only be right relative to its two rows
+                pair = space.x[sources], space.x[ids.ravel()[marked[batch]]]
+                own, other = (space.backend.survey(vectors)[0] for vectors in pair)
+                sources = sources[own * other < 1e5 * FLOAT32_TINY]
+            if len(sources):
+                raise InputError(
+                    f"row {int(sources[0])} has a distance that is too small to fit float32, which "
+                    "a graph stores. Round the data's tiniest values to 0, or scale the data up."
+                )
 
 
 def as_matrix(values: Any) -> Array:
@@ -53,10 +69,15 @@ def as_matrix(values: Any) -> Array:
     if is_on_gpu(values) or not isinstance(getattr(values, "dtype", None), np.dtype):
         try:
             values = as_array(values)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"the data is not a matrix of numbers: {error}") from error
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"the data cannot be read as a matrix of numbers ({error}). "
+                "A tensor may need .detach().float()."
+            ) from error
     if values.dtype.kind not in "biuf":
-        raise InputError(f"the data has type {values.dtype}. It must hold real numbers.")
+        raise InputError(
+            f"the data has type {values.dtype}. Convert it to real numbers, such as float32."
+        )
     if len(values.shape) != 2 or not values.shape[1]:
         raise InputError(f"the data has shape {values.shape}. It must be a matrix, a vector a row.")
     n, d = values.shape
@@ -82,7 +103,9 @@ def prepare(values: Array, metric: Metric, backend: Backend, progress: Progress)
         return Prepared(Space(backend, unit, metric), backend.survey(unit)[1], zero_rows)
     _refuse_unfit(x, largest, metric)
     smallest = float(xp.where(peaks > 0, peaks, 1).min())
-    if smallest < SAFE_PEAKS[0] or largest > SAFE_PEAKS[1]:
+    if smallest < 2.0**-90:  # CuPy's cast would flush the subnormal values
+        x = xp.asarray(to_host(x).astype(np.float64, copy=False))
+    elif smallest < SAFE_PEAKS[0] or largest > SAFE_PEAKS[1]:
         x = x.astype(np.float64, copy=False)
     return Prepared(Space(backend, x, metric), hashes, None)
 

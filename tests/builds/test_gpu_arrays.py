@@ -49,3 +49,10 @@ def test_both_backends_prune_and_merge_to_the_same_graph(name):
         pruned = backend.prune(backend.xp.asarray(knn), 32, order)
         results.append(merge_reverse_edges(backend, pruned).tolist())
     assert results[0] == results[1]
+
+
+def test_a_build_follows_the_current_stream(cupy):
+    x = cupy.asarray(np.random.default_rng(0).standard_normal((20_000, 8), dtype="f4"))
+    expected = knngraph.build(x, 16).neighbors.get()
+    with cupy.cuda.Stream(non_blocking=True):
+        assert (knngraph.build(x, 16).neighbors.get() == expected).all()

@@ -146,3 +146,18 @@ def test_a_layout_gives_the_graph_of_its_plain_copy(build, layout):
     graph, plain = (build(rows, 15, algo="ivf-pq") for rows in (x, np.array(x, "=f4", order="C")))
     assert_same(graph, plain)
     assert graph.fingerprint == plain.fingerprint
+
+
+def test_products_too_small_for_float32_are_refused_beside_ordinary_ones(build):
+    x = 1e-25 * np.random.default_rng(0).standard_normal((3000, 8), dtype="f4")
+    x[0] = 1
+    with pytest.raises(knngraph.InputError, match="too small to fit float32"):
+        build(x, 15, metric="inner-product")
+
+
+@pytest.mark.filterwarnings("ignore::knngraph.RecallWarning")
+def test_a_coarse_pq_dim_is_obeyed(build):
+    x = sets.manifold(4000, 64)
+    graph = build(x, 15, algo="ivf-pq", pq_dim=1)
+    assert_valid(graph, x)
+    assert (graph.summary["algo"], graph.summary["settings"]["pq_dim"]) == ("ivf-pq", 1)

@@ -45,3 +45,12 @@ def test_a_search_can_leave_a_group_of_copies(build, name):
     copies = np.flatnonzero(sizes[group] > 100)
     for start in (graph.entry_point, copies[0], copies[len(copies) // 2 + 77], copies[-1]):
         assert search.recalls(graph.neighbors, 64, start).mean() >= 0.98
+
+
+def test_a_search_reaches_the_satellites_that_fill_values_make(build):
+    random = np.random.default_rng(0)
+    x = clusters(random, 12_000, 30, 24, spacing=5, spread=1)
+    x[random.random(x.shape) < 0.02] = -9999
+    graph = build(x, 64, kind="search")
+    search = SearchTest(x, x[::24] + 0.01, "euclidean")
+    assert search.recalls(graph.neighbors, 64, graph.entry_point).mean() >= 0.97
