@@ -6,7 +6,7 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.checks.blocks import on_host
-from knngraph.checks.links import Links
+from knngraph.checks.links import NONE, Links
 from knngraph.fingerprint import SCHEME, fingerprint
 from knngraph.formats.lazy import LazyArray
 from knngraph.formats.stored import StoredGraph
@@ -14,6 +14,7 @@ from knngraph.vocabulary import Kind, Metric
 
 COPIED_GRAPH_BYTES, COPIED_DATA_BYTES = 1 << 28, 1 << 31
 COMPARED_ROWS = 256
+CLEAR_AGREEMENT = 0.15
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def _pair(graph: StoredGraph, data: Array | None) -> Pairing:
                 if _are_same(held[rows], given, normalized):
                     return Pairing(held, data_rows, normalized)
         return Pairing(held, mismatch="the vectors in the graph's own file are not the data's")
-    if by_label is not None and (by_label == graph.labels).all():
+    if by_label is not None and _is_in_label_order(graph, data, by_label):
         by_position = LazyArray(data.shape, data.dtype, lambda rows: data[by_label[rows]])
         return Pairing(on_host(by_position, COPIED_DATA_BYTES), by_label)
     stored = graph.fingerprint or ""
@@ -104,6 +105,23 @@ def _label_ranks(labels: Array | None) -> Array | None:
     if labels is None or (labels[1:] > labels[:-1]).all():
         return None
     return np.argsort(np.argsort(labels, stable=True))
+
+
+def _is_in_label_order(graph: StoredGraph, data: Array, by_label: Array) -> bool:
+    """With no vectors to compare, the edges tell: read in the right order, their two ends lie on
+    the same side of the data's centre. Where that is unclear, labels 0 to n - 1 name its rows."""
+    rows = pick_rows(len(data), COMPARED_ROWS)
+    ends = Links(len(data), graph.neighbors, graph.lengths).edges(rows)[:, 0]
+    pairs = np.stack([rows, np.where(ends == NONE, rows, ends)])
+
+    def agreement(pairs: Array) -> float:
+        points = data[pairs].astype(np.float64)
+        with np.errstate(all="ignore"):  # the survey refuses such data, and says why
+            points -= np.median(points, axis=1, keepdims=True)
+            return float(np.mean(np.vecdot(*points) > 0))
+
+    lead = agreement(by_label[pairs]) - agreement(pairs)
+    return lead > 0 if abs(lead) > CLEAR_AGREEMENT else bool((by_label == graph.labels).all())
 
 
 def _are_same(held: Array, given: Array, normalized: bool) -> bool:

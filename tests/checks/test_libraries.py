@@ -115,6 +115,19 @@ def test_faiss_hnsw(faiss, path, recipe):
     assert_sound(audit(mended, X), 0.98)
 
 
+@pytest.mark.parametrize("spacing", [1, 7])
+def test_a_quantised_index_takes_data_in_the_order_of_labels_or_of_insertion(faiss, path, spacing):
+    index, order = (
+        faiss.index_factory(D, "IDMap,HNSW16,SQ8"),
+        np.random.default_rng(0).permutation(N),
+    )
+    index.train(X)
+    index.add_with_ids(X[order], spacing * order)
+    faiss.write_index(index, path)
+    for data in (X, X[order]):
+        assert_sound(audit(path, data, samples=200), 0.97)
+
+
 @pytest.mark.parametrize(
     ("space", "metric"), [("l2", "euclidean"), ("cosine", "cosine"), ("ip", "inner-product")]
 )
