@@ -41,10 +41,12 @@ def open_subject(
         vectors = read_vectors(data, key)
     else:
         vectors = Vectors(_matrix(data, "the data", "biuf", "numbers"))
-    if vectors.unsupported_metric and not (metric or stored.metric):
+    unsupported = stored.unsupported_metric or vectors.unsupported_metric
+    if unsupported and not (metric or stored.metric):
         raise InputError(
-            f"the data is meant for the metric {vectors.unsupported_metric!r}, which knngraph "
-            "lacks. Pass --metric to use another, or audit the graph without --data."
+            f"the {'graph' if stored.unsupported_metric else 'data'} is meant for {unsupported!r}, "
+            "a metric that knngraph lacks. Pass --metric to use another, or audit the graph "
+            "without --data."
         )
     return Subject(
         stored, vectors.values, metric or (None if stored.metric else vectors.metric), kind

@@ -126,7 +126,9 @@ def _observe_data(exam: Examination) -> Iterator[Remark]:
         rows = np.flatnonzero(subject.deleted)
         yield Remark("deleted_rows", f"{counted(len(rows), 'row')} deleted, and not sought.", rows)
     if surveyed is None:
-        yield Remark("not_checked", "Recall and the distances' values need the graph's --data.")
+        lacking = subject.graph.unsupported_metric
+        need = f"{lacking!r}, a metric that knngraph lacks" if lacking else "the graph's --data"
+        yield Remark("not_checked", f"Recall and the distances' values need {need}.")
         return
     if 0 < exam.scan.compared_rows < subject.n:
         compared = counted(exam.scan.compared_rows, "random row")

@@ -43,6 +43,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         neighbors,
         kind="search",
         metric=known_metric,
+        unsupported_metric=None if known_metric else f"cuVS metric {int(metric)}",
         labels=labels,
         vectors=vectors if known_metric else None,
     )

@@ -47,6 +47,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         lengths=base.lengths,
         kind="search",
         metric=metric,
+        unsupported_metric=None if metric else f"faiss metric {index.metric_type}",
         entry_point=None if starts_at_random else index.hnsw.entry_point,
         upper_layers=() if starts_at_random else tuple(upper),
         labels=labels,

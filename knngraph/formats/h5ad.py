@@ -75,8 +75,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
     params = _parameters(file, name.removeprefix("obsp/"))
     metric = METRICS.get(params.get("metric", ""))
     if metric is None:
-        note = f"Its metric is {params.get('metric')!r}, which knngraph cannot check against data."
-        return replace(graph, notes=(note,) if "metric" in params else ())
+        return replace(graph, unsupported_metric=params.get("metric"))
     return replace(graph, metric=metric, vectors=_vectors_used(catalog, params))
 
 

@@ -29,6 +29,8 @@ class StoredGraph:
     """How many entries of each row are edges, in formats whose rows differ in length."""
     kind: Kind | None = None
     metric: Metric | None = None
+    unsupported_metric: str | None = None
+    """What the file names instead, such as "correlation"."""
     entry_point: int | None = None
     upper_layers: tuple[Layer, ...] = ()
     """Lowest first."""

@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors, kneighbor
 
 import truth
 from audit_cases import clusters, exact, failed, finding, gaussian, names
-from knngraph import audit, repair
+from knngraph import InputError, audit, repair
 from sample_files import cagra_bytes, diskann_bytes
 
 N, D = 3000, 16
@@ -113,6 +113,17 @@ def test_faiss_hnsw(faiss, path, recipe):
     mended = repair(path, X)
     truth.assert_valid(mended, X)
     assert_sound(audit(mended, X), 0.98)
+
+
+def test_a_graph_is_not_judged_by_another_metric_than_its_own(faiss, path):
+    index = faiss.IndexHNSWFlat(D, 16, faiss.METRIC_L1)
+    index.add(X[:300])
+    faiss.write_index(index, path)
+    assert "knngraph lacks" in finding(audit(path), "not_checked", "observation")["message"]
+    for job in (audit, repair):
+        with pytest.raises(InputError, match="Pass --metric"):
+            job(path, X[:300])
+    assert_sound(audit(path, X[:300], metric="euclidean"), 0.9)
 
 
 @pytest.mark.parametrize("spacing", [1, 7])
