@@ -90,7 +90,8 @@ def _pair(graph: StoredGraph, data: Array | None) -> Pairing:
                 given = data[rows if data_rows is None else data_rows[rows]]
                 if _are_same(held[rows], given, normalized):
                     return Pairing(held, data_rows, normalized)
-        return Pairing(held, mismatch="the vectors in the graph's own file are not the data's")
+        if not graph.vectors_may_differ:
+            return Pairing(held, mismatch="the vectors in the graph's own file are not the data's")
     if by_label is not None and _is_in_label_order(graph, data, by_label):
         by_position = LazyArray(data.shape, data.dtype, lambda rows: data[by_label[rows]])
         return Pairing(on_host(by_position, COPIED_DATA_BYTES), by_label)

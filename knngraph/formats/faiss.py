@@ -21,10 +21,13 @@ EF_SEARCH = 64
 def read_graph(path: Path, key: str | None) -> StoredGraph:
     faiss = import_extra("faiss", "faiss")
     index = owner = _read_index(faiss, path)  # `owner` keeps the wrapped indexes alive
-    labels = None
+    labels, transforms = None, []
     while isinstance(index, faiss.IndexIDMap | faiss.IndexPreTransform | faiss.IndexRefine):
         if isinstance(index, faiss.IndexIDMap):
             labels = faiss.vector_to_array(index.id_map)
+        if isinstance(index, faiss.IndexPreTransform):
+            steps = (index.chain.at(step) for step in range(index.chain.size()))
+            transforms += map(faiss.downcast_VectorTransform, steps)
         inner = index.base_index if isinstance(index, faiss.IndexRefine) else index.index
         index = faiss.downcast_index(inner)
     if not isinstance(index, faiss.IndexHNSW):
@@ -37,6 +40,8 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         faiss.METRIC_INNER_PRODUCT: "inner-product",
     }
     metric = metrics.get(index.metric_type)
+    if metric and transforms and isinstance(transforms[-1], faiss.NormalizationTransform):
+        metric = "cosine"
     base, *upper = _layers(faiss, index.hnsw)
     storage = index.storage and faiss.downcast_index(index.storage)
     is_exact = metric and isinstance(storage, faiss.IndexFlat)
@@ -52,6 +57,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         upper_layers=() if starts_at_random else tuple(upper),
         labels=labels,
         vectors=storage.reconstruct_n(0, storage.ntotal) if is_exact else None,
+        vectors_may_differ=bool(transforms),
     )
 
 

@@ -115,6 +115,19 @@ def test_faiss_hnsw(faiss, path, recipe):
     assert_sound(audit(mended, X), 0.98)
 
 
+@pytest.mark.parametrize(
+    ("recipe", "metric"),
+    [("PCA14,HNSW16", "euclidean"), ("RR16,HNSW16", "euclidean"), ("L2norm,HNSW16,SQ8", "cosine")],
+)
+def test_a_transformed_index_is_judged_by_the_data_it_was_given(faiss, path, recipe, metric):
+    index = faiss.index_factory(D, recipe)
+    index.train(X)
+    index.add(X)
+    faiss.write_index(index, path)
+    assert_sound(audit(path, X, samples=200), 0.9, metric)
+    assert not audit(path, X[::-1], samples=200).passed
+
+
 def test_a_graph_is_not_judged_by_another_metric_than_its_own(faiss, path):
     index = faiss.IndexHNSWFlat(D, 16, faiss.METRIC_L1)
     index.add(X[:300])
