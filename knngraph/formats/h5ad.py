@@ -119,7 +119,8 @@ def _parameters(file: h5py.File, distances_key: str) -> dict[str, Any]:
     """The settings that scanpy recorded for the graph with this key."""
     name = distances_key.removesuffix("distances").removesuffix("_") or "neighbors"
     nodes = file.get(f"uns/{name}/params", {})
-    values = {key: nodes[key][()] for key in ("metric", "use_rep", "n_pcs") if key in nodes}
+    names = ("metric", "use_rep", "n_pcs")  # None is stored as a dataset with no size
+    values = {key: nodes[key][()] for key in names if key in nodes and nodes[key].size}
     return {
         key: value.decode() if isinstance(value, bytes) else value for key, value in values.items()
     }
