@@ -1,6 +1,7 @@
 """Opens whatever `audit` and `repair` are given: our graph, a file, or arrays in memory."""
 
 import os
+from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
@@ -38,7 +39,8 @@ def open_subject(
     if data is None:
         return Subject(stored, None, metric, kind)
     if isinstance(data, str | os.PathLike):
-        vectors = read_vectors(data, key)
+        is_h5ad = Path(data).suffix.lower() == ".h5ad"
+        vectors = read_vectors(data, key or (stored.vectors_key if is_h5ad else None))
     else:
         vectors = Vectors(_matrix(data, "the data", "biuf", "numbers"))
     unsupported = stored.unsupported_metric or vectors.unsupported_metric

@@ -20,6 +20,8 @@ METRICS: dict[str, Metric] = {"euclidean": "euclidean", "l2": "euclidean", "cosi
 USUAL_VECTORS = "obsm/X_pca"
 MOST_VARIABLES_WITHOUT_PCA = 50
 """scanpy finds neighbours in X itself up to this width, and in X_pca beyond it."""
+OTHER_VECTORS = "knngraph_key"
+"""Our setting for a matrix that scanpy's `use_rep` cannot name, such as a layer."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
     metric = METRICS.get(params.get("metric", ""))
     if metric is None:
         return replace(graph, unsupported_metric=params.get("metric"))
-    return replace(graph, metric=metric, vectors=_vectors_used(catalog, params))
+    return _with_vectors(replace(graph, metric=metric), catalog, params)
 
 
 def write_copy(
@@ -88,9 +90,8 @@ def write_copy(
     with hdf5_output(path, "r+") as file:
         n_neighbors = int(distances.indptr[1]) + 1  # scanpy counts the cell itself
         params = {"n_neighbors": n_neighbors, "method": "umap", "metric": metric}
-        group, _, name = choose_vectors(file, key).rpartition("/")
-        if group in ("", "obsm"):
-            params["use_rep"] = name
+        name = choose_vectors(file, key).removeprefix("obsm/")
+        params[OTHER_VECTORS if "/" in name else "use_rep"] = name
         for group in {"obsp", "uns"} - file.keys():
             write_elem(file, group, {})
         write_elem(file["obsp"], "distances", distances)
@@ -119,18 +120,22 @@ def _parameters(file: h5py.File, distances_key: str) -> dict[str, Any]:
     """The settings that scanpy recorded for the graph with this key."""
     name = distances_key.removesuffix("distances").removesuffix("_") or "neighbors"
     nodes = file.get(f"uns/{name}/params", {})
-    names = ("metric", "use_rep", "n_pcs")  # None is stored as a dataset with no size
+    names = ("metric", "use_rep", "n_pcs", OTHER_VECTORS)  # None is a dataset with no size
     values = {key: nodes[key][()] for key in names if key in nodes and nodes[key].size}
     return {
         key: value.decode() if isinstance(value, bytes) else value for key, value in values.items()
     }
 
 
-def _vectors_used(catalog: dict[str, Matrix], params: dict[str, Any]) -> Array | None:
+def _with_vectors(
+    graph: StoredGraph, catalog: dict[str, Matrix], params: dict[str, Any]
+) -> StoredGraph:
+    named = params.get("use_rep") or params.get(OTHER_VECTORS)
     is_wide = "X" not in catalog or catalog["X"].shape[1] > MOST_VARIABLES_WITHOUT_PCA
     usual = USUAL_VECTORS if is_wide and params.get("n_pcs") != 0 else "X"
-    name = _full_name(catalog, "obsm", params.get("use_rep", usual))
+    name = _full_name(catalog, "obsm", named or usual)
     if name not in catalog:
-        return None
+        return graph
     rows = catalog[name].rows()
-    return rows[:, : params["n_pcs"]] if name != "X" and params.get("n_pcs") else rows
+    rows = rows[:, : params["n_pcs"]] if name != "X" and params.get("n_pcs") else rows
+    return replace(graph, vectors=rows, vectors_key=name, vectors_may_differ=not named)

@@ -39,6 +39,8 @@ class StoredGraph:
     deleted: Array | None = None
     vectors: Array | None = None
     """The vectors that an index carries, by position."""
+    vectors_key: str | None = None
+    """Their name in an .h5ad file."""
     vectors_may_differ: bool = False
     """They were transformed, or are a guess, so they cannot show that other data is wrong."""
     fingerprint: str | None = None

@@ -30,3 +30,24 @@ def recall(run, source):
 def test_a_setting_of_none_is_no_setting(run):
     write_cells(PCA, use_rep=None, n_pcs=None)
     assert recall(run, "cells.h5ad") == 1
+
+
+def test_the_data_defaults_to_the_vectors_that_the_graph_names(run):
+    write_cells(LATENT, use_rep="X_scvi")
+    assert recall(run, "cells.h5ad --data cells.h5ad") == 1
+    assert "wrong_data" in run("audit cells.h5ad --data cells.h5ad --key X_pca", status=1).stdout
+    run("export cells.h5ad --data cells.h5ad -k 4 -o out.h5ad")
+    assert recall(run, "out.h5ad") == 1
+
+
+def test_the_key_overrules_a_guess(run):
+    write_cells(LATENT)
+    assert recall(run, "cells.h5ad --data cells.h5ad --key X_scvi") == 1
+
+
+@pytest.mark.parametrize("key", ["X", "X_scvi", "layers/counts"])
+def test_an_export_names_its_vectors(run, key):
+    write_cells(PCA)
+    run(f"build cells.h5ad --key {key} --kind knn -k 5 --device cpu -o g.h5")
+    run(f"export g.h5 --data cells.h5ad --key {key} -o out.h5ad")
+    assert recall(run, "out.h5ad") == 1
