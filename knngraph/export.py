@@ -45,8 +45,7 @@ def export_graph(
         npz.write_sparse(path, converters.sparse_rows(*converters.with_self(*edges)))
     else:
         matrices = converters.sparse_rows(*edges), converters.connectivities(*edges)
-        key = key or graph.vectors_key
-        h5ad.write_copy(path, cast(Path, data), key, str(graph.metric), *matrices)
+        h5ad.write_copy(path, cast(Path, data), key, graph, *matrices)
     return graph
 
 

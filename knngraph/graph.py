@@ -83,5 +83,6 @@ def as_stored(graph: Graph) -> StoredGraph:
         metric=graph.metric,
         entry_point=graph.entry_point,
         fingerprint=graph.fingerprint,
+        leading_columns=graph.summary.get("leading_columns"),
         build=graph.summary,
     )

@@ -83,6 +83,8 @@ def _pair(graph: StoredGraph, data: Array | None) -> Pairing:
         return Pairing(held, by_label)
     if len(data) != n:
         return Pairing(held, mismatch=f"the graph has {n:,} rows and the data has {len(data):,}")
+    if graph.leading_columns and graph.leading_columns < data.shape[1]:
+        data = data[:, : graph.leading_columns]
     if held is not None:
         rows = pick_rows(n, COMPARED_ROWS)
         for data_rows in (by_label, None):
@@ -126,7 +128,7 @@ def _is_in_label_order(graph: StoredGraph, data: Array, by_label: Array) -> bool
 
 
 def _are_same(held: Array, given: Array, normalized: bool) -> bool:
-    given = given[:, : held.shape[1]].astype(np.float64)  # scanpy uses the leading components
+    given = given.astype(np.float64)
     if normalized:
         lengths = np.linalg.norm(given, axis=1, keepdims=True)
         given /= np.where(lengths > 0, lengths, 1)

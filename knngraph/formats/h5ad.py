@@ -82,15 +82,17 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 
 def write_copy(
-    path: Path, data: Path, key: str | None, metric: str, distances: Any, connectivities: Any
+    path: Path, data: Path, key: str | None, graph: StoredGraph, distances: Any, connectivities: Any
 ) -> None:
     """Copy `data` byte for byte, then add the graph where `scanpy.pp.neighbors` would put it."""
     write_elem = import_extra("anndata.io", "h5ad").write_elem
     shutil.copyfile(data, path)
     with hdf5_output(path, "r+") as file:
         n_neighbors = int(distances.indptr[1]) + 1  # scanpy counts the cell itself
-        params = {"n_neighbors": n_neighbors, "method": "umap", "metric": metric}
-        name = choose_vectors(file, key).removeprefix("obsm/")
+        params = {"n_neighbors": n_neighbors, "method": "umap", "metric": graph.metric}
+        if graph.leading_columns:
+            params["n_pcs"] = graph.leading_columns
+        name = choose_vectors(file, key or graph.vectors_key).removeprefix("obsm/")
         params[OTHER_VECTORS if "/" in name else "use_rep"] = name
         for group in {"obsp", "uns"} - file.keys():
             write_elem(file, group, {})
@@ -137,5 +139,6 @@ def _with_vectors(
     if name not in catalog:
         return graph
     rows = catalog[name].rows()
-    rows = rows[:, : params["n_pcs"]] if name != "X" and params.get("n_pcs") else rows
+    if name != "X" and (n_pcs := int(params.get("n_pcs", 0))):
+        rows, graph = rows[:, :n_pcs], replace(graph, leading_columns=n_pcs)
     return replace(graph, vectors=rows, vectors_key=name, vectors_may_differ=not named)

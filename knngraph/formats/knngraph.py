@@ -33,6 +33,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
             "Upgrade knngraph."
         )
     kind = _choice(file, "kind", Kind)
+    build = dict(json.loads(file.attrs["build"]))
     return StoredGraph(
         "knngraph",
         open_array(file["neighbors"]),
@@ -41,7 +42,8 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         metric=_choice(file, "metric", Metric),
         entry_point=int(file.attrs["entry_point"]) if kind == "search" else None,
         fingerprint=text_attribute(file, "fingerprint"),
-        build=dict(json.loads(file.attrs["build"])),
+        leading_columns=int(build.get("leading_columns", 0)) or None,
+        build=build,
     )
 
 

@@ -43,6 +43,8 @@ class StoredGraph:
     """Their name in an .h5ad file."""
     vectors_may_differ: bool = False
     """They were transformed, or are a guess, so they cannot show that other data is wrong."""
+    leading_columns: int | None = None
+    """The graph is of only so many of the data's columns, as under scanpy's `n_pcs`."""
     fingerprint: str | None = None
     build: dict[str, Any] = field(default_factory=dict)
     ordered: bool = True

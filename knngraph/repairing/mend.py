@@ -75,6 +75,8 @@ def repair_subject(subject: Subject, progress: Progress) -> Graph:
         "changes": mender.changes, f"{graph.kind}_recall": _recall(report),
         "audit_passed": True, "version": VERSION,
     }  # fmt: skip
+    if subject.graph.leading_columns:
+        summary["leading_columns"] = subject.graph.leading_columns
     return replace(graph, summary=summary)
 
 

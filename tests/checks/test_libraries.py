@@ -175,7 +175,8 @@ def test_hnswlib_labels_and_deletions(path):
         report = audit(path, data)
         assert_sound(report, 0.97)
         assert finding(report, "deleted_rows", "observation")["rows"] == [1070]
-    assert failed(audit(path, X[::-1])) == {"wrong_data": 1}
+    for other in (X[::-1], np.hstack([X, X])):
+        assert failed(audit(path, other)) == {"wrong_data": 1}
     mended = repair(path)
     truth.assert_valid(mended, X)
     assert_sound(audit(mended, X), 0.98)

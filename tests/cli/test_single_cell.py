@@ -51,3 +51,12 @@ def test_an_export_names_its_vectors(run, key):
     run(f"build cells.h5ad --key {key} --kind knn -k 5 --device cpu -o g.h5")
     run(f"export g.h5 --data cells.h5ad --key {key} -o out.h5ad")
     assert recall(run, "out.h5ad") == 1
+
+
+def test_a_graph_of_the_leading_components_survives_repair_and_export(run):
+    write_cells(PCA[:, :10], n_pcs=10)
+    run("repair cells.h5ad -o g.h5")
+    assert recall(run, "g.h5 --data cells.h5ad") == 1
+    for graph in ("g.h5", "cells.h5ad"):
+        run(f"export {graph} --data cells.h5ad -o out.h5ad")
+        assert recall(run, "out.h5ad") == 1
