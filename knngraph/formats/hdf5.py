@@ -43,9 +43,12 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
     catalog = list_datasets(file)
     ids = keys.choose_ids(catalog, key)
     keys.refuse_query_results(catalog, ids)
-    distances = keys.distances_beside(catalog, ids)
+    distances, notes = keys.distances_beside(catalog, ids)
     return StoredGraph(
-        "hdf5", open_array(catalog[ids]), open_array(catalog[distances]) if distances else None
+        "hdf5",
+        open_array(catalog[ids]),
+        open_array(catalog[distances]) if distances else None,
+        notes=notes,
     )
 
 

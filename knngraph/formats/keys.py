@@ -9,6 +9,7 @@ from knngraph.errors import InputError
 
 ID_NAMES = ("neighbors", "neighbours", "indices", "ids", "knn_indices", "I")
 DISTANCE_NAMES = ("distances", "dists", "knn_distances", "knn_dists", "D")
+DISTANCE_HINT = "(?i)dist|score|sim|arr_|^d$"
 
 Catalog = Mapping[str, Any]
 """Anything with a `shape` and a `dtype`, by name."""
@@ -25,19 +26,24 @@ def choose_ids(catalog: Catalog, key: str | None) -> str:
     return _choose(catalog, key, "iu", "matrix of integer ids", "--graph-key")
 
 
-def distances_beside(catalog: Catalog, ids: str) -> str | None:
-    """The name of the distances that belong to the array `ids`, where that is beyond doubt."""
+def distances_beside(catalog: Catalog, ids: str) -> tuple[str | None, tuple[str, ...]]:
+    """The name of the distances that belong to the array `ids`, where that is beyond doubt;
+    and otherwise a note on each array that might be them."""
     folder = posixpath.dirname(ids)
     beside = {name: array for name, array in catalog.items() if posixpath.dirname(name) == folder}
-    if len(_matrices(beside, "iu")) > 1 and posixpath.basename(ids) not in ID_NAMES:
-        return None
+    alike = [name for name in _matrices(beside, "f") if beside[name].shape == beside[ids].shape]
     named = [posixpath.join(folder, name) for name in DISTANCE_NAMES]
     likely = [name for name in named if name in beside] or [
-        name
-        for name in _matrices(beside, "f")
-        if beside[name].shape == beside[ids].shape and re.search("dist|score|sim|arr_", name)
+        name for name in alike if re.search(DISTANCE_HINT, posixpath.basename(name))
     ]
-    return likely[0] if len(likely) == 1 else None
+    has_rivals = len(_matrices(beside, "iu")) > 1 and posixpath.basename(ids) not in ID_NAMES
+    if len(likely) == 1 and not has_rivals:
+        return likely[0], ()
+    return None, tuple(
+        f"{name!r} was not checked. If it holds the distances, save it as `distances` and the ids "
+        "as `neighbors`."
+        for name in alike
+    )
 
 
 def refuse_query_results(catalog: Catalog, ids: str) -> None:

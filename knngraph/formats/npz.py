@@ -69,7 +69,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         return sparse.sparse_graph(*_sparse_matrix(members))
     ids = keys.choose_ids(members, key)
     keys.refuse_query_results(members, ids)
-    distances = keys.distances_beside(members, ids)
+    distances, notes = keys.distances_beside(members, ids)
     kind, metric, entry_point = (_scalar(members, n) for n in ("kind", "metric", "entry_point"))
     return StoredGraph(
         "npz",
@@ -78,6 +78,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         kind=kind if kind in get_args(Kind) else None,
         metric=metric if metric in get_args(Metric) else None,
         entry_point=entry_point if isinstance(entry_point, int) else None,
+        notes=notes,
     )
 
 

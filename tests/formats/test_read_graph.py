@@ -37,6 +37,8 @@ IDS_ALONE = {
 }
 WITH_DISTANCES = {
     "named.npz": npz_bytes(indices=IDS, distances=DISTANCES, labels=IDS[:, :2]),
+    "capitals.npz": npz_bytes(Indices=IDS, Distances=DISTANCES),
+    "short.npz": npz_bytes(i=IDS, d=DISTANCES),
     "unnamed.npz": npz_bytes(np.savez_compressed, arr_0=DISTANCES, arr_1=IDS),
     "nested.h5": hdf5_bytes(options={"chunks": True}, **{"a/ids": IDS, "a/dists": DISTANCES}),
     "truth.ibin": bin_bytes(IDS, DISTANCES),
@@ -62,6 +64,7 @@ def test_a_chosen_graph_does_not_take_anothers_distances(file_of):
     path = file_of("g.npz", npz_bytes(neighbors=IDS, distances=DISTANCES, other=IDS[::-1]))
     graph = read_graph(path, key="other")
     assert (edge_lists(graph), graph.distances) == (IDS[::-1].tolist(), None)
+    assert "'distances' was not checked" in graph.notes[0]
 
 
 def test_ivecs_rows_may_differ_in_length(file_of):
