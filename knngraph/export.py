@@ -51,13 +51,7 @@ def export_graph(
 
 def _check_purpose(subject: Subject, target: str, k: int | None) -> None:
     graph = subject.graph
-    if graph.kind not in (None, subject.kind):
-        raise InputError(
-            f"this is a {graph.kind} graph, and --kind cannot change that. "
-            f"Make another with `knngraph build --kind {subject.kind}`."
-        )
-    if subject.is_ours and subject.metric != graph.metric:
-        raise InputError(f"this graph's metric is {graph.metric}. Leave out --metric.")
+    subject.refuse_relabelling()
     if k is not None:
         converters.require_true_neighbors(subject.kind, "-k")
     if target in MATRICES:

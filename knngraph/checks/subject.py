@@ -7,6 +7,7 @@ import numpy as np
 from knngraph.arrays import Array
 from knngraph.checks.blocks import on_host
 from knngraph.checks.links import NONE, Links
+from knngraph.errors import InputError
 from knngraph.fingerprint import SCHEME, fingerprint
 from knngraph.formats.lazy import LazyArray
 from knngraph.formats.stored import StoredGraph
@@ -60,6 +61,16 @@ class Subject:
     def has_recall(self) -> bool:
         """Whether there are neighbours to find, and somewhere to start."""
         return self.live_rows().sum() > 1 and (self.kind == "knn" or not self.has_lost_its_entry)
+
+    def refuse_relabelling(self) -> None:
+        """An audit may judge by another kind or metric, but no output may claim one."""
+        if self.graph.kind not in (None, self.kind):
+            raise InputError(
+                f"this is a {self.graph.kind} graph, and --kind cannot change that. "
+                f"Make another with `knngraph build --kind {self.kind}`."
+            )
+        if self.is_ours and self.metric != self.graph.metric:
+            raise InputError(f"this graph's metric is {self.graph.metric}. Leave out --metric.")
 
     def live_rows(self) -> Array:
         return np.ones(self.n, bool) if self.deleted is None else ~self.deleted

@@ -54,6 +54,7 @@ def repair(
 
 
 def repair_subject(subject: Subject, progress: Progress) -> Graph:
+    subject.refuse_relabelling()
     if subject.pairing.mismatch:
         raise InputError(f"{subject.pairing.mismatch}. Pass the data that the graph is of.")
     if subject.pairing.vectors is None:

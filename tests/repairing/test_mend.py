@@ -139,3 +139,9 @@ def test_any_damage_is_mended(n, width, distinct_rows, kind, metric, damage, wit
 def test_refusals(graph, data, complaint):
     with pytest.raises(InputError, match=complaint):
         repair(graph, data)
+
+
+@pytest.mark.parametrize("flag", [{"kind": "knn"}, {"metric": "cosine"}])
+def test_a_repair_cannot_pass_a_graph_off_as_another(search_graph, flag):
+    with pytest.raises(InputError, match=f"--{next(iter(flag))}"):
+        repair(search_graph, X, **flag)
