@@ -69,10 +69,7 @@ def _plain_rows(exam: Examination, span: slice) -> tuple[Array, Array | None]:
     rows, ids = np.arange(span.start, span.stop), subject.links.edges(span).astype(np.int32)
     values = None if subject.distances is None else subject.distances[span]
     if space:
-        scores = space.scores(rows, ids)
-        if space.metric != "inner-product":
-            scores = np.sqrt(scores) if space.metric == "euclidean" else scores / 2
-        values = scores.astype(np.float32)
+        values = space.distances(space.scores(rows, ids)).astype(np.float32)
     keys = [ids, values] if values is not None and (space or not subject.graph.ordered) else []
     # A row's own id sorts last and is cut. A row that lacks it loses its farthest instead.
     order = np.lexsort([*keys, ids == rows[:, None]])
