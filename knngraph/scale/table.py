@@ -11,7 +11,8 @@ import numpy as np
 from knngraph.arrays import Array, count_true, namespace, spans, to_host
 
 THREADS = min(16, os.cpu_count() or 1)
-TASK_BYTES = 2 << 20
+LEAST_TASK, MOST_TASK = 1 << 20, 8 << 20
+"""In bytes. Threads take turns at the interpreter, so each gets few and large tasks."""
 WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
 
@@ -51,7 +52,9 @@ class Table:
         cuts = [0, len(rows)]
         if len(self._bounds) > 2:
             cuts = rows.searchsorted(namespace(rows).asarray(self._bounds, rows.dtype)).tolist()
-        step = TASK_BYTES // max(64, out[:1].nbytes) if self._on_host else len(rows)
+        step, cost = len(rows), max(64, out[:1].nbytes)  # a short row still takes a cache line
+        if self._on_host:
+            step = min(max(-(-step // THREADS), LEAST_TASK // cost), MOST_TASK // cost)
         tasks = [
             (piece, slice(start + span.start, start + span.stop))
             for piece, start in enumerate(cuts[:-1])
