@@ -7,7 +7,7 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.checks.distances import FORMS, OUR_FORMS, Form, is_filler, is_wrong, typical_error
-from knngraph.checks.links import NONE, Links
+from knngraph.checks.links import NONE, distinct
 from knngraph.checks.recall import knn_recalls, search_recalls
 from knngraph.checks.space import Space, Survey
 from knngraph.checks.subject import Subject, pick_rows
@@ -55,7 +55,7 @@ def find_conventions(subject: Subject, surveyed: Survey | None) -> Conventions:
         pairs = real[:, 1:] & real[:, :-1]
         after, before = values[:, 1:][pairs], values[:, :-1][pairs]
         falling = bool((after < before).sum() > 2 * (after > before).sum())
-    includes_self = _includes_self(subject.links, space, rows, edges, values)
+    includes_self = _includes_self(subject, space, rows, edges, values, falling)
     return Conventions(space, form, error, falling, includes_self)
 
 
@@ -102,19 +102,26 @@ def _likeliest_space(subject: Subject, spaces: list[Space]) -> Space:
 
 
 def _includes_self(
-    links: Links, space: Space | None, rows: Array, edges: Array, values: Array | None
+    subject: Subject, space: Space | None, rows: Array, edges: Array, values: Array, falling: bool
 ) -> bool:
     """Whether most rows that should hold themselves do. A row need not if others are as near
     to it as it is to itself: its copies, or longer rows under the inner product."""
-    holds = (edges == rows[:, None]).any(axis=1)
+    links, holds = subject.links, (edges == rows[:, None]).any(axis=1)
     if space is not None:
         farthest = np.where(edges == NONE, -np.inf, space.scores(rows, edges)).max(axis=1)
         should = space.with_ties(space.scores(rows, rows[:, None])[:, 0]) < farthest
-    elif values is not None:
-        should = ((edges != NONE) & (values != 0)).any(axis=1)
+    elif subject.metric == "inner-product" or (falling and _exceeds_any_cosine(edges, values)):
+        should = np.zeros(len(rows), bool)  # only the rows' lengths could tell
     else:
-        should = (edges != NONE).any(axis=1)
+        is_apart = edges != NONE if values is None else (edges != NONE) & (values != 0)
+        # A search gives copies the same answer, so a crowded-out row repeats its neighbour's.
+        theirs = links.edges(np.maximum(edges[:, 0], 0))
+        should = is_apart.any(axis=1) & (distinct(theirs) != distinct(edges)).any(axis=1)
     if holds.any() or should.any():
         return bool(holds.sum() > (should & ~holds).sum())
     # Where all rows are copies, the few that hold themselves may lie outside the sample.
     return any((links.edges(at) == np.r_[at][:, None]).any() for at in links.blocks())
+
+
+def _exceeds_any_cosine(edges: Array, similarities: Array) -> bool:
+    return bool(((edges != NONE) & ~is_filler(similarities) & (similarities > 1.01)).any())

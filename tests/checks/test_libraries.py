@@ -53,6 +53,20 @@ def test_scikit_learn(metric):
         assert_sound(audit(graph, x), 1, metric)
 
 
+def test_copies_may_crowd_a_row_out_even_with_no_data_to_show_it():
+    x = np.repeat(X[:20], 30, axis=0)
+    distances, ids = NearestNeighbors(n_neighbors=10, algorithm="brute").fit(x).kneighbors(x)
+    for graph in (ids, (ids, distances)):
+        assert "self_included" in names(audit(graph), "convention")
+
+
+def test_longer_rows_may_crowd_a_row_out_even_with_no_data_to_show_it():
+    ids, distances = exact(X[:600] + 10, 10, "inner-product", with_self=True)
+    assert 0 < (ids == np.arange(600)[:, None]).sum() < 100
+    assert audit((ids, -distances)).passed
+    assert audit(ids, metric="inner-product").passed
+
+
 def test_scipy_pads_with_n():
     report = audit(cKDTree(X).query(X, 10, distance_upper_bound=4), X)
     assert "cKDTree" in finding(report, "out_of_range")["message"]
