@@ -36,7 +36,17 @@ def check_scores(backend, x, lists, m, inner):
 
 
 @pytest.mark.parametrize("inner", [False, True])
-@pytest.mark.parametrize(("d", "m"), [(3, 2), (40, 1), (40, 40), (128, 64), (200, 56), (1000, 7)])
+@pytest.mark.parametrize(
+    ("d", "m"),
+    [
+        (3, 2),
+        (40, 1),
+        (40, 40),
+        pytest.param(128, 64, marks=pytest.mark.racecheck),
+        (200, 56),
+        (1000, 7),
+    ],
+)
 def test_scores_are_those_of_the_decoded_rows(backend, d, m, inner):
     check_scores(backend, *clustered([0, 2, 33, 0, 150], d), m, inner)
 

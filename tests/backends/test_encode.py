@@ -23,7 +23,17 @@ def check_codes(backend, x, lists, m):
 
 
 @pytest.mark.parametrize(
-    ("d", "m"), [(3, 1), (3, 2), (3, 3), (40, 1), (40, 40), (128, 64), (200, 56), (1000, 7)]
+    ("d", "m"),
+    [
+        (3, 1),
+        pytest.param(3, 2, marks=pytest.mark.racecheck),
+        (3, 3),
+        (40, 1),
+        (40, 40),
+        (128, 64),
+        (200, 56),
+        (1000, 7),
+    ],
 )
 def test_each_subspace_gets_its_nearest_codeword(backend, d, m):
     check_codes(backend, *clustered([0, 1, 30, 0, 270 if d < 1000 else 9], d), m)

@@ -8,6 +8,7 @@ from backend_cases import call, distinct_ids, padded
     ("n", "columns", "degree"),
     [(3, 1, 1), (12, 40, 16), (90, 5, 8), (90, 130, 64), (900, 2100, 700)],
 )
+@pytest.mark.racecheck
 def test_the_first_usable_ids_in_order(backend, n, columns, degree):
     rng = np.random.default_rng(0)
     table = rng.integers(-2, n + 2, (45, columns), "i4")

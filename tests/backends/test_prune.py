@@ -31,6 +31,7 @@ def test_edges_with_the_fewest_detours_stay(backend, n, width, degree):
 
 
 @pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.racecheck
 def test_bad_ids_self_edges_and_repeats_do_not_count(backend, dtype):
     graph, rng = knn_graph(150, 37).astype(dtype), np.random.default_rng(1)
     hostile = [150, *(HOSTILE_IDS if dtype == "i8" else [-1, 2**31 - 1, -(2**31)])]

@@ -65,6 +65,7 @@ def test_few_and_many_candidates(backend, columns, k, skip_own):
 
 
 @pytest.mark.parametrize("dtype", ["i4", "i8"])
+@pytest.mark.racecheck
 def test_ids_out_of_range_are_ignored(backend, dtype):
     x, _ = clustered([N], 40)
     hostile = [N, *(HOSTILE_IDS if dtype == "i8" else [-1, 2**31 - 1, -(2**31)])]
@@ -74,6 +75,7 @@ def test_ids_out_of_range_are_ignored(backend, dtype):
     check_refine(backend, x, candidates, 20)
 
 
+@pytest.mark.racecheck
 def test_ties_go_to_the_smaller_id(backend):
     x = np.sign(clustered([N], 3)[0] - 0.5)
     candidates = np.tile(np.arange(N, dtype="i4")[::-1], (N, 1))

@@ -4,7 +4,10 @@ import pytest
 from backend_cases import call, padded
 
 
-@pytest.mark.parametrize(("n", "width"), [(2, 1), (300, 8), (2500, 33), (200, 130)])
+@pytest.mark.parametrize(
+    ("n", "width"),
+    [(2, 1), pytest.param(300, 8, marks=pytest.mark.racecheck), (2500, 33), (200, 130)],
+)
 def test_incoming_edges_by_column_then_id_even_for_hubs(backend, n, width):
     rng = np.random.default_rng(0)
     popularity = rng.random((n, n))

@@ -39,7 +39,9 @@ def check_selection(backend, queries, panel, lists, probes, keep, inner):
 
 @either_panel
 @either_score
-@pytest.mark.parametrize(("d", "keep"), [(3, 1), (40, 7), (128, 64), (40, 300)])
+@pytest.mark.parametrize(
+    ("d", "keep"), [(3, 1), pytest.param(40, 7, marks=pytest.mark.racecheck), (128, 64), (40, 300)]
+)
 def test_the_best_of_the_probed_lists(backend, kind, inner, d, keep):
     x, lists = clustered([0, 1, 5, 0, 31, 32, 33, 64, 129, 530, 0, 2, 3, 90, 17, 0], d)
     panel = make_panel(backend, kind, x, lists)
@@ -47,6 +49,7 @@ def test_the_best_of_the_probed_lists(backend, kind, inner, d, keep):
 
 
 @either_panel
+@pytest.mark.racecheck
 def test_short_rows_end_in_minus_one_and_infinity(backend, kind):
     x, lists = clustered([0, 3, 0, 20], 40)
     probes = np.array([[0, 2], [0, -1], [1, -1], [2, 1], [3, 1]], "i4")

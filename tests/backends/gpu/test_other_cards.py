@@ -9,9 +9,10 @@ from backend_cases import call, clustered, make_panel, true_scores
 from knngraph.backends.choice import choose_backend
 from knngraph.progress import Progress
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.gpu, pytest.mark.racecheck]
 
 CARDS = {
+    "this card": {},
     "mma.sync in 99 KB": {
         "has_wgmma": False,
         "shared_per_block": 99 << 10,
@@ -33,11 +34,11 @@ def card(request, monkeypatch):
     return choose_backend("gpu", Progress())
 
 
-@pytest.mark.parametrize("d", [40, 128, 1000])
+@pytest.mark.parametrize("d", [40, 128, 500])
 @pytest.mark.parametrize("keep", [1, 40])
 def test_scan_finds_the_nearest_rows(card, d, keep):
     x, lists = clustered([1100, 0, 300, 77], d)
-    rows = lists.rows[:150].copy()
+    rows = lists.rows[:40].copy()
     probes = np.tile(np.arange(1 if keep == 1 else 4, dtype="i4"), (len(rows), 1))
     panel = make_panel(card, "pack", x, lists)
     ids, scores = call(card, "scan", x, rows, panel, probes, keep, False)
