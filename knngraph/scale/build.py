@@ -134,13 +134,13 @@ def _stored_plan(folder: Folder, plan: Plan, progress: Progress) -> Plan:
 def _announce(
     job: Job, folder: Folder | None, disk: int, files: Files | None, progress: Progress
 ) -> None:
-    needs = []
+    needs, parts = [], len(job.chunks())
     if folder:
         needs.append((folder.path, disk - sum(path.stat().st_size for path in folder.files())))
     if files:
         needs.append((files.output.resolve().parent, 8 * job.shape[0] * (job.settings.degree or 0)))
     progress.notice(
-        f"building in {len(job.chunks()):,} parts of up to {job.plan.part_rows:,} rows, with "
+        f"building in {parts:,} part{'s' * (parts > 1)} of up to {job.plan.part_rows:,} rows, with "
         f"{format_size(job.plan.limit)} of {job.plan.device.upper()} memory and "
         + (f"{format_size(disk)} of disk in {folder.path}" if folder else "no disk")
     )

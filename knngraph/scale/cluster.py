@@ -49,6 +49,8 @@ def connect(address: str, device: Device) -> Iterator["Cluster"]:
     with ExitStack() as stack:
         local = stack.enter_context(_local(distributed, device)) if address == "local" else None
         try:
+            if not local:  # a client that is given a malformed address hangs when it closes
+                distributed.comm.get_address_host_port(address)
             client = distributed.Client(local or address, timeout=PATIENCE, set_as_default=False)
         except (OSError, ValueError) as error:
             raise InputError(

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
+from knngraph.arrays import Array, spans, to_host
 from knngraph.backends.protocol import Backend
 from knngraph.scale.table import Table
 from knngraph.stages.prepare import write_unit_rows
@@ -63,5 +63,7 @@ class Vectors:
             first = self._raw[xp.zeros(1, np.int32)]
             out[...] = (widened(raw >> 32) - widened(first >> 32)) * 2.0**32
             out += widened(raw & 0xFFFFFFFF) - widened(first & 0xFFFFFFFF)
+        elif raw.dtype == np.float32 != out.dtype:  # CuPy's cast would flush subnormal values
+            out[...] = xp.asarray(to_host(raw).astype(out.dtype))
         else:
             out[...] = raw

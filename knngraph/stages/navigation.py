@@ -15,7 +15,7 @@ from knngraph.stages.space import Space
 
 NAVIGABLE_COPIES = 16
 """More copies of one row would fill a beam with ties, and end the search there."""
-ROWS_PER_DRAW = 128
+ROWS_PER_DRAW, LEAST_DRAWS = 128, 256
 REMOTE_SAMPLE = 65_536
 GROUPS_BY_DEGREE = {32: (2, 4, 8, 16, 32, 64, 128), 16: (4, 16, 64), 8: (16,), 0: ()}
 
@@ -30,14 +30,16 @@ def navigation_edges(
     rows, targets = among or (space.rows, space.rows)
     xp, n, backend = space.xp, len(rows), space.backend
     groups = next(sizes for least, sizes in GROUPS_BY_DEGREE.items() if degree >= least)
-    draws = -(-n // ROWS_PER_DRAW)
+    # The rows of a part are all near one another, and would share too few exits.
+    per_draw = min(-(-n // LEAST_DRAWS), ROWS_PER_DRAW) if among else ROWS_PER_DRAW
+    draws = -(-n // per_draw)
     noise = _noise(space, 2 * n + draws * sum(groups), seed)
     ring, shuffled = (xp.argsort(noise[at : at + n], kind="stable") for at in (0, n))
     drawn = targets[noise[2 * n :] % len(targets)]
 
     edges = xp.empty((n, 1 + len(groups)), np.int32)
     edges[ring, 0] = rows[xp.roll(ring, -1)]
-    queries, probes = rows[shuffled], (xp.arange(n, dtype=np.int32) // ROWS_PER_DRAW)[:, None]
+    queries, probes = rows[shuffled], (xp.arange(n, dtype=np.int32) // per_draw)[:, None]
     remote = _remote_rows(space, drawn[:REMOTE_SAMPLE]) if groups else drawn
     for column, size in enumerate(groups, start=1):
         if len(remote) and column <= len(groups) // 3:

@@ -63,12 +63,12 @@ def test_the_summary_is_an_ordinary_one_and_true(in_parts, device, algo):
     assert graph.fingerprint == whole.fingerprint
 
 
-@pytest.mark.parametrize("name", ["small-clusters", "zero-rows"])
+@pytest.mark.parametrize("name", ["blobs", "small-clusters", "zero-rows"])
 def test_a_search_crosses_the_parts(in_parts, name):
     x, queries, _ = sets.load(name, np, 7000)
     graph = in_parts(x, 32, kind="search", memory_limit="200MiB")
     search = SearchTest(x, queries[:300], "euclidean")
-    assert search.recalls(graph.neighbors, 64, graph.entry_point).mean() >= 0.95
+    assert search.recalls(graph.neighbors, 64, graph.entry_point).mean() >= 0.98
 
 
 @pytest.mark.parametrize("kind", ["knn", "search"])

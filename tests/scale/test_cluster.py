@@ -125,4 +125,5 @@ def test_a_scheduler_that_is_not_there_or_has_no_workers(scheduler, data, tmp_pa
         silent.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
         assert f"no Dask scheduler answers at {address}" in refusal(*line, address)
+    assert "no Dask scheduler answers" in refusal(*line, "127.0.0.1:port")
     assert "has no workers" in refusal(*line, scheduler.scheduler_address)
