@@ -115,7 +115,8 @@ class Mender:
         subject, scan = self.subject, self.exam.scan
         wrong, unsorted = (np.count_nonzero(scan.rows[c]) for c in ("wrong_distance", "unsorted"))
         own, labels = self.exam.conventions.includes_self, subject.graph.labels
-        longer = subject.links.lengths is not None and subject.links.width > self.degree + own
+        lengths = subject.links.lengths
+        longer = lengths is not None and lengths.max() > self.degree + own
         notes = {
             "Dropped each row's own id.": own,
             f"Cut longer rows to their {self.degree} nearest.": longer,
@@ -170,8 +171,7 @@ class Mender:
         wide, spliced = None, splice(graph.neighbors)
         if spliced is not None:
             narrow = self._audited(self._graph(spliced, self.degree, entry_point))
-            # Our own graphs have their long edges already.
-            if _mean(narrow[1]) < (LEAST_RECALL if self.subject.is_ours else GOOD_SEARCH_RECALL):
+            if _mean(narrow[1]) < self._least_search_recall():
                 wide = widened()
             if wide is None or _mean(wide[1]) < _mean(narrow[1]) + WORTHWHILE_GAIN:
                 if moved := np.count_nonzero(spliced != graph.neighbors):
@@ -181,6 +181,15 @@ class Mender:
         added = counted(wide[1].degree - self.degree, "edge")
         self.changes.append(f"Added {added} to every row, so that a search finds every cluster.")
         return wide
+
+    def _least_search_recall(self) -> float:
+        """Below this, long edges are worth a change to every row."""
+        if self.subject.is_ours:  # which has them already
+            return LEAST_RECALL
+        before = judge(self.exam)
+        if before.faults["unreachable"] or before.faults.get("low_recall", 1):
+            return GOOD_SEARCH_RECALL
+        return min(max(_mean(before) - WORTHWHILE_GAIN, LEAST_RECALL), GOOD_SEARCH_RECALL)
 
     def _graph(self, table: Array, degree: int, entry_point: int | None = None) -> Graph:
         self.progress.stage("order")

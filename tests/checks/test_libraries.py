@@ -197,6 +197,11 @@ def test_hnswlib_labels_and_deletions(path):
     assert "no labels" in " ".join(mended.summary["changes"])
 
 
+def test_unused_room_is_not_said_to_be_cut(path):
+    hnsw_index(X[:5]).save_index(path)
+    assert "Cut" not in " ".join(repair(path).summary["changes"])
+
+
 def test_hnswlib_joins_clusters_in_its_upper_layers(path):
     x = clusters(20)
     hnsw_index(x).save_index(path)
