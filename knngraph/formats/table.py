@@ -142,6 +142,10 @@ def _reading(path: Path) -> Iterator[None]:
         raise
     except PermissionError as error:
         raise InputError(f"cannot use {path}: permission denied. Make it readable.") from error
+    except BlockingIOError as error:  # HDF5's lock
+        raise InputError(
+            f"cannot use {path}: another program has it open for writing. Close it there."
+        ) from error
     except Exception as error:  # each library has its own errors for a damaged file
         raise InputError(
             f"cannot use {path}: it is truncated, damaged or in another format ({error}). "

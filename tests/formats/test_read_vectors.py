@@ -1,3 +1,4 @@
+import fcntl
 import io
 import pickle
 
@@ -137,3 +138,11 @@ def test_a_damaged_chunk_is_bad_input_when_it_is_reached(file_of):
     values = read_vectors(file_of("x.h5", content[:at] + bytes(8) + content[at + 8 :])).values
     with pytest.raises(InputError, match="/x cannot be read"):
         values[:]
+
+
+def test_a_file_that_is_open_for_writing_is_not_called_damaged(file_of):
+    path = file_of("x.h5", hdf5_bytes(train=points()))
+    with path.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with pytest.raises(InputError, match="open for writing"):
+            read_vectors(path)
