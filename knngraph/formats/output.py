@@ -21,7 +21,9 @@ def check_output(path: Path, *inputs: Path | None) -> None:
             f"cannot write {path}: {error.strerror}. Choose another output."
         ) from error
     if exists:
-        if any(each and os.path.exists(each) and path.samefile(each) for each in inputs):
+        # A DiskANN graph is read together with the vectors beside it.
+        read = [f"{each}{suffix}" for each in inputs if each for suffix in ("", ".data")]
+        if any(os.path.exists(each) and path.samefile(each) for each in read):
             raise InputError(f"the output {path} is also an input. Choose another output.")
         if not path.is_file():
             raise InputError(f"the output {path} is a folder or a device. Name a file.")

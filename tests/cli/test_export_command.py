@@ -112,3 +112,10 @@ def test_a_graph_with_faults_is_never_exported(run, graph, bad_id):
         "repair" in run(f"export {graph} --kind search --data x.npy -o g.hnswlib", status=1).stderr
     )
     assert not Path("g.hnswlib").exists()
+
+
+def test_the_vectors_beside_a_diskann_graph_are_an_input(run):
+    Path("vamana.data").write_bytes(bin_bytes(X))
+    for line in ("repair vamana -o", "export vamana --to npz -o", "audit vamana --html"):
+        assert "also an input" in run(f"{line} vamana.data", status=2).stderr
+    assert Path("vamana.data").read_bytes() == bin_bytes(X)
