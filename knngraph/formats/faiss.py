@@ -21,7 +21,8 @@ EF_SEARCH = 64
 def read_graph(path: Path, key: str | None) -> StoredGraph:
     faiss = import_extra("faiss", "faiss")
     index = owner = _read_index(faiss, path)  # `owner` keeps the wrapped indexes alive
-    labels, transforms = None, []
+    labels = None
+    transforms: list[Any] = []
     while isinstance(index, faiss.IndexIDMap | faiss.IndexPreTransform | faiss.IndexRefine):
         if isinstance(index, faiss.IndexIDMap):
             labels = faiss.vector_to_array(index.id_map)
