@@ -43,14 +43,14 @@ test-large: $(DEV)
 sanitize: $(DEV)
 	$(MAKE) --jobs 2 --keep-going --output-sync memcheck racecheck
 
-memcheck: CASES := gpu
-racecheck: CASES := gpu and racecheck
+# pytest-xdist's workers hang at their start under racecheck.
+memcheck: CASES := --numprocesses 6
+racecheck: CASES := -m 'gpu and racecheck' --numprocesses 0
 
 # CuPy raises failed API calls itself. The log is read so that a warning fails the run too.
 memcheck racecheck: $(DEV) | data
 	compute-sanitizer --tool $@ --error-exitcode 1 --target-processes all --report-api-errors no \
-		$(PYTEST_GPU) -m '$(CASES)' --no-memory-pool --numprocesses 6 tests/backends $(ARGS) 2>&1 \
-		| tee data/$@.log
+		$(PYTEST_GPU) $(CASES) --no-memory-pool tests/backends $(ARGS) 2>&1 | tee data/$@.log
 	grep -q 'SUMMARY: 0 ' data/$@.log && ! grep 'SUMMARY: [1-9]' data/$@.log
 
 bench figures: $(BENCH)
