@@ -145,3 +145,14 @@ def test_refusals(graph, data, complaint):
 def test_a_repair_cannot_pass_a_graph_off_as_another(search_graph, flag):
     with pytest.raises(InputError, match=f"--{next(iter(flag))}"):
         repair(search_graph, X, **flag)
+
+
+def test_a_modest_search_graph_keeps_its_degree_and_its_sound_rows(tmp_path):
+    x = gaussian(1000, 32)
+    ids = np.hstack([exact(x, 7)[0], (np.arange(1000)[:, None] + 1) % 1000])
+    ids[:, :7][ids[:, :7] == ids[:, 7:]] = -1
+    faulty = np.flatnonzero((ids < 0).any(axis=1)).tolist()
+    np.savez(tmp_path / "g.npz", neighbors=ids, kind="search", metric="euclidean", entry_point=0)
+    mended = checked(repair(tmp_path / "g.npz", x), x)
+    assert mended.summary["search_recall"]["mean"] < 0.95
+    assert changed_rows(ids, mended.neighbors) == faulty
