@@ -108,3 +108,10 @@ def test_a_row_does_not_depend_on_the_others(backend):
         apart = call(backend, "scan", x, some, panel, probes[some], 20, False)
         for whole, part in zip(together, apart, strict=True):
             np.testing.assert_array_equal(whole[some], part)
+
+
+@either_panel
+def test_the_only_list_is_scanned_once_however_many_probes_are_empty(backend, kind):
+    x, lists = clustered([200], 40)
+    probes = np.array([[0, -1, -1]] * 5, "i4")
+    check_selection(backend, x[:5], make_panel(backend, kind, x, lists), lists, probes, 9, False)

@@ -56,6 +56,8 @@ def scan(
     inner: bool,
     scratch_bytes: int,
 ) -> Found:
+    if len(panel.lists) == 1:  # any further probes are -1, and one list is never inverted
+        probes = probes[:, :1]
     columns = probes.shape[1]
     nearest_only = keep == columns == 1 and isinstance(panel, TiledPanel)
     least = SMALLEST_CAPACITY * (2 if len(rows) <= FEW_QUERIES else 1)
