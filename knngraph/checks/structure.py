@@ -25,20 +25,24 @@ def count_faults(neighbors: Array, distances: Array, entry_point: int | None) ->
     return faults
 
 
+def count_in_rows(ids: Array, stored: Array, first_row: int, n: int) -> list[int]:
+    """How many entries fail each of `ROW_CHECKS`, in a run of an n-row graph's rows on the host."""
+    own = np.arange(first_row, first_row + len(ids), dtype=np.int32)[:, None]
+    marks = (
+        ~in_range(ids, n),
+        ids == own,
+        repeats(ids, n),
+        ~np.isfinite(stored),
+        disorder(ids, stored),
+    )
+    return [int(np.count_nonzero(mark)) for mark in marks]
+
+
 def _count_entries(neighbors: Array, distances: Array) -> list[int]:
     n, degree = neighbors.shape
     counts = np.zeros(len(ROW_CHECKS), np.int64)
     for rows in spans(n, BLOCK_EDGES // degree):
-        ids, stored = neighbors[rows], distances[rows]
-        own = np.arange(rows.start, rows.stop, dtype=np.int32)[:, None]
-        marks = (
-            ~in_range(ids, n),
-            ids == own,
-            repeats(ids, n),
-            ~np.isfinite(stored),
-            disorder(ids, stored),
-        )
-        counts += [np.count_nonzero(mark) for mark in marks]
+        counts += count_in_rows(neighbors[rows], distances[rows], rows.start, n)
     return [int(count) for count in counts]
 
 

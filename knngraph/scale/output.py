@@ -9,9 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from knngraph.arrays import Array, spans
-from knngraph.checks.edges import disorder, in_range, repeats
 from knngraph.checks.links import Links
-from knngraph.checks.structure import ROW_CHECKS
+from knngraph.checks.structure import ROW_CHECKS, count_in_rows
 from knngraph.formats import knngraph as graph_file
 from knngraph.formats.h5output import hdf5_output
 from knngraph.graph import Graph, as_stored
@@ -56,11 +55,7 @@ def _fill(site: Site, neighbors: Array, distances: Array) -> None:
         rows = np.arange(span.start, span.stop, dtype=np.int32)
         ids, stored = (site.stored(site.last_step, name, rows) for name in ("ids", "distances"))
         neighbors[span], distances[span] = ids, stored
-        marks = (
-            ~in_range(ids, n), ids == rows[:, None], repeats(ids, n), ~np.isfinite(stored),
-            disorder(ids, stored),
-        )  # fmt: skip
-        return [int(np.count_nonzero(mark)) for mark in marks]
+        return count_in_rows(ids, stored, span.start, n)
 
     with ThreadPoolExecutor(THREADS) as pool:
         counts = np.sum(list(pool.map(copy, spans(n, site.plan.part_rows // THREADS))), axis=0)
