@@ -6,8 +6,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from knngraph.arrays import Array, count_true, spans
-from knngraph.backends.protocol import Refined
+from knngraph.arrays import Array, count_true
 from knngraph.progress import Progress
 from knngraph.scale.layout import COPIES, ORDINARY
 from knngraph.scale.site import Site
@@ -26,14 +25,11 @@ RANKING_BYTES = 128  # for each sampled row and each list
 class CodedSearch(Search):
     """A finer panel needs the full vectors of every list probed, so more codes are tried first."""
 
-    def _finer(self, rows: Array, probes: Array, effort: Effort) -> Refined:
+    def _next_effort(self, effort: Effort) -> Effort | None:
         wide = min(6 * self.exact.candidates, MOST_CANDIDATES)
-        if not effort.coded or effort.candidates >= wide:
-            return super()._finer(rows, probes, effort)
-        self.marks[Mark.RESCANNED][rows] = True
-        finer, size = replace(effort, candidates=wide), self.space.batch_rows(16 * wide)
-        parts = [self.answer(rows[part], finer, probes[part]) for part in spans(len(rows), size)]
-        return Refined(*map(self.space.xp.concatenate, zip(*parts, strict=True)))
+        if effort.coded and effort.candidates < wide:
+            return replace(effort, candidates=wide)
+        return super()._next_effort(effort)
 
 
 class Rehearsal(NeighborTable):

@@ -119,12 +119,16 @@ class Search:
 
     def _finer(self, rows: Array, probes: Array, effort: Effort) -> Refined:
         self.marks[Mark.RESCANNED][rows] = True
-        if effort.coded:
-            finer = replace(effort, coded=False, candidates=self.exact.candidates)
-        elif effort.candidates < (wide := max(WIDE_CANDIDATES, 4 * self.k)):
-            finer = replace(effort, candidates=wide)
-        else:
+        finer = self._next_effort(effort)
+        if finer is None:
             return self.direct(rows, probes)
         size = self.space.batch_rows(16 * finer.candidates)
         parts = [self.answer(rows[part], finer, probes[part]) for part in spans(len(rows), size)]
         return Refined(*map(self.space.xp.concatenate, zip(*parts, strict=True)))
+
+    def _next_effort(self, effort: Effort) -> Effort | None:
+        """What a row that `effort` left in doubt gets next; None for direct differences."""
+        if effort.coded:
+            return replace(effort, coded=False, candidates=self.exact.candidates)
+        wide = max(WIDE_CANDIDATES, 4 * self.k)
+        return replace(effort, candidates=wide) if effort.candidates < wide else None
