@@ -21,6 +21,7 @@ LANES = 16 if "+avx512bw" in FEATURES else 8
 TILE_ROWS = 2 * LANES
 TILE_QUERIES = 8 if LANES == 16 else 6
 """With AVX2, twelve sums, two vectors of rows, a query and a product fill the registers."""
+CODED_ROWS = 4 * LANES
 MASK_BITS = 64
 CACHE_LINE = 64
 READ_AHEAD = 8192
@@ -102,6 +103,49 @@ def multiply_tile(_: Any, queries: Any, tile: Any, dots: Any) -> Any:
             builder.store(builder.load(total), _vector_at(builder, out.data, at, LANES), align=4)
 
     return types.void(queries, tile, dots), generate
+
+
+@intrinsic
+def least_words(_: Any, columns: Any, words: Any, found: Any) -> Any:
+    """found[i] = the w with the least words[w, :-1] @ columns[:, i] + words[w, -1], for CODED_ROWS
+    values of i. The word's number replaces the lowest bits of its sum, so one minimum finds both.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        values, table, out = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, arguments, strict=True)
+        )
+        floats, integers = (ir.VectorType(kind, CODED_ROWS) for kind in (ir.FloatType(), I32))
+        count, stride = cgutils.unpack_tuple(builder, table.shape)
+        width = builder.sub(stride, I64(1))
+        least, total = (cast(Loop, cgutils.alloca_once)(builder, floats) for _ in range(2))
+        builder.store(floats([np.inf] * CODED_ROWS), least)
+        with cgutils.for_range(builder, count) as word:
+            start = builder.gep(table.data, [builder.mul(word.index, stride)])
+
+            def part(column: Any) -> Any:
+                return _splat(builder, builder.load(builder.gep(start, [column])), CODED_ROWS)
+
+            builder.store(part(width), total)
+            with cgutils.for_range(builder, width) as column:
+                at = builder.mul(column.index, I64(CODED_ROWS))
+                line = builder.load(_vector_at(builder, values.data, at, CODED_ROWS), align=4)
+                product = builder.fmul(line, part(column.index), flags=["contract"])
+                builder.store(builder.fadd(product, builder.load(total), flags=["contract"]), total)
+            bits = builder.bitcast(builder.load(total), integers)
+            number = _splat(builder, builder.trunc(word.index, I32), CODED_ROWS)
+            tagged = builder.or_(builder.and_(bits, integers([-256] * CODED_ROWS)), number)
+            tagged, best = builder.bitcast(tagged, floats), builder.load(least)
+            builder.store(
+                builder.select(builder.fcmp_ordered("<", tagged, best), tagged, best), least
+            )
+        numbers = builder.trunc(
+            builder.bitcast(builder.load(least), integers), ir.VectorType(ir.IntType(8), CODED_ROWS)
+        )
+        builder.store(numbers, _vector_at(builder, out.data, I64(0), CODED_ROWS), align=1)
+
+    return types.void(columns, words, found), generate
 
 
 @intrinsic
