@@ -1,6 +1,5 @@
 // Types and small helpers for every kernel. REAL is the vectors' type; ALIGNED says that their rows
 // can be read as float4. Integer arguments are 64-bit, which is how CuPy passes Python's.
-#include <cuda_fp16.h>
 
 typedef unsigned char u8;
 typedef unsigned u32;
@@ -17,8 +16,8 @@ constexpr u64 NO_KEY = ~0ull;
 #define KERNEL extern "C" __global__ void
 
 __device__ __forceinline__ int lane_id() { return threadIdx.x & 31; }
-// The warp's number in its block, in a form that the compiler knows to be the same in every lane.
-__device__ __forceinline__ int uniform_warp() { return __shfl_sync(WARP, threadIdx.x >> 5, 0); }
+// A value that is the same in every lane, in a form that tells the compiler so.
+__device__ __forceinline__ int uniform(int value) { return __shfl_sync(WARP, value, 0); }
 __device__ __forceinline__ u32 shared_address(const void* p) { return __cvta_generic_to_shared(p); }
 __device__ __forceinline__ u32 lanes_below() { return (1u << lane_id()) - 1; }
 __device__ __forceinline__ i64 thread_index() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }

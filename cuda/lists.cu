@@ -22,15 +22,23 @@ KERNEL residual_lengths(const real* x, const int* members, const real* centres, 
   if (thread_index() == position * 8) labels[position] = list, lengths[position] = sqrt(squares);
 }
 
-// One thread a column of a list.
-KERNEL list_means(const real* x, const int* members, const real* centres, const i64* starts, i64 lists,
-                  i64 d, real* means) {
-  const i64 at = thread_index(), list = at / d, column = at % d;
-  if (list >= lists) return;
-  const i64 first = starts[list], end = starts[list + 1];
+// One thread a column of a centre. `order` sorts the rows by their labels.
+KERNEL label_means(const real* x, const int* rows, const int* labels, const i64* order, i64 count,
+                   const real* centres, i64 centre_count, i64 d, real* means) {
+  const i64 at = thread_index(), centre = at / d, column = at % d;
+  if (centre >= centre_count) return;
+  auto first_with = [&](int label) {
+    i64 low = 0, high = count;
+    while (low < high) {
+      const i64 middle = (low + high) / 2;
+      if (labels[order[middle]] < label) low = middle + 1; else high = middle;
+    }
+    return low;
+  };
+  const i64 first = first_with(centre), end = first_with(centre + 1);
   double sum = 0;
 #pragma unroll 8
-  for (i64 position = first; position < end; position++) sum += x[members[position] * d + column];
+  for (i64 position = first; position < end; position++) sum += x[rows[order[position]] * d + column];
   means[at] = end > first ? sum / (end - first) : centres[at];
 }
 

@@ -24,8 +24,8 @@ __device__ __forceinline__ u32 descriptor(const narrow* tile) {
 #define ACCUMULATORS EIGHT(0), EIGHT(8), EIGHT(16), EIGHT(24), EIGHT(32), EIGHT(40), EIGHT(48), EIGHT(56)
 
 template <int COLUMNS>
-__device__ __forceinline__ void multiply(float (&acc)[64], const narrow* a, const narrow* b, bool add) {
-  const u32 left = descriptor(a + uniform_warp() / 4 * 64 * GROUP), right = descriptor(b);
+__device__ __forceinline__ void multiply(float (&acc)[64], const narrow* a, const narrow* b, u32 warp, bool add) {
+  const u32 left = descriptor(a + warp / 4 * 64 * GROUP), right = descriptor(b);
   asm volatile("wgmma.fence.sync.aligned;" : ACCUMULATORS::"memory");
 #pragma unroll
   for (int k = 0; k < COLUMNS; k += STEP)
@@ -65,9 +65,9 @@ __device__ __forceinline__ void load_matrices(u32 (&r)[4], const narrow* p) {
 }
 
 template <int COLUMNS>
-__device__ __forceinline__ void multiply(float (&acc)[64], const narrow* a, const narrow* b, bool add) {
+__device__ __forceinline__ void multiply(float (&acc)[64], const narrow* a, const narrow* b, u32 warp, bool add) {
   const int lane = lane_id();
-  a += ((lane >> 4) * TILE + (threadIdx.x >> 5) * 16 + (lane & 15)) * GROUP;
+  a += ((lane >> 4) * TILE + warp * 16 + (lane & 15)) * GROUP;
   b += ((lane >> 3 & 1) * TILE + (lane >> 4) * 8 + (lane & 7)) * GROUP;
   if (!add)
 #pragma unroll

@@ -36,19 +36,18 @@ struct Ring {
   }
 
   __device__ __forceinline__ void copy(void* to, const void* from, int bytes) const {
-    const u32 barrier = full + 8 * filling.stage;
-    asm volatile("mbarrier.expect_tx.shared.b64 [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(barrier) : "memory");
+                 ::"r"(shared_address(to)), "l"(from), "r"(bytes), "r"(full + 8 * filling.stage) : "memory");
   }
 
+  // Each stage has a warp of its own to fill it, so that no warp falls far behind the others.
   template <class Copies>
-  __device__ __forceinline__ void fill(bool wanted, Copies copies) {
+  __device__ __forceinline__ void fill(bool wanted, int bytes, Copies copies) {
     if (!wanted) return;
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 32 * filling.stage) {
       wait(empty + 8 * filling.stage, filling.lap ^ 1);
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full + 8 * filling.stage), "r"(bytes) : "memory");
       copies(filling.stage);
-      asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(full + 8 * filling.stage) : "memory");
     }
     __syncwarp();
     filling.advance();
@@ -83,7 +82,7 @@ struct Ring {
   }
 
   template <class Copies>
-  __device__ __forceinline__ void fill(bool wanted, Copies copies) {
+  __device__ __forceinline__ void fill(bool wanted, int, Copies copies) {
     if (wanted) copies(filling.stage), filling.advance();
     asm volatile("cp.async.commit_group;" ::: "memory");
   }

@@ -14,8 +14,7 @@ constexpr int THREADS = 256, QUEUE = 128;
 #include "wave.cuh"
 #include "visitor.cuh"
 
-constexpr int SLAB = CHUNK * TILE, STAGE = RESIDENT ? SLAB : 2 * SLAB;
-constexpr int BIAS_SLOTS = STAGES + 1;  // biases are read after their stage is released
+constexpr int CHUNKS = WIDTH / CHUNK, SLAB = CHUNK * TILE, STAGE = RESIDENT ? SLAB : 2 * SLAB;
 
 __device__ __forceinline__ int column_of(int j) { return j / 2 * 8 + (lane_id() & 3) * 2 + j % 2; }
 __device__ __forceinline__ float raw_at(const float (&acc)[64], int h, int j) {
@@ -31,6 +30,12 @@ __device__ __forceinline__ float pick(const float (&acc)[64], int h, int j, int 
     const float low = pick<BIT / 2>(acc, h, j, from), high = pick<BIT / 2>(acc, h, j, from + BIT);
     return j & BIT ? high : low;
   }
+}
+
+template <int COUNT = 32>
+__device__ __forceinline__ float least_raw(const float (&acc)[64], int h, int from = 0) {
+  if constexpr (COUNT == 1) return raw_at(acc, h, from);
+  else return fminf(least_raw<COUNT / 2>(acc, h, from), least_raw<COUNT / 2>(acc, h, from + COUNT / 2));
 }
 
 // A warp's survivors wait here, so that the atomics that place them overlap.
@@ -66,60 +71,98 @@ struct Queue {
   }
 };
 
+// Lowers `nearest` to the least key of the four lanes that share row h.
+__device__ __forceinline__ void keep_nearest(const float (&acc)[64], int h, int first, u64& nearest) {
+  const float least = least_raw(acc, h);
+  if (!__any_sync(WARP, least < key_score(nearest))) return;
+  int found = 0;
+#pragma unroll
+  for (int j = 31; j >= 0; j--) found = raw_at(acc, h, j) == least ? j : found;
+  nearest = ~lane_max<1, 4>(~min(nearest, make_key(fminf(least, INF), first + column_of(found))));
+}
+
+// A lane's view of a work item. Its loads depend on one another, so they are made in two steps
+// while the item before it is scanned.
+struct Item {
+  int number, list, query;
+  int row, start, end, first_tile;
+  real radius;
+  u64 bound;
+
+  __device__ __forceinline__ void look_up(const Wave& wave, int item) {
+    number = item, list = wave.list_of(max(item, 0)), query = wave.visitor(max(item, 0), own_row());
+  }
+
+  __device__ __forceinline__ void follow(const Wave& wave, const real* radii, const i64* tile_starts) {
+    row = wave.row_of(query), bound = MODE == FILTER ? wave.bounds[max(query, 0)] : NO_KEY;
+    start = wave.starts[list], end = wave.starts[list + 1], first_tile = tile_starts[list], radius = radii[list];
+  }
+};
+
 KERNEL __launch_bounds__(THREADS, BLOCKS_PER_SM)
 scan(const Wave wave, const real* centres, const real* radii, const i64* tile_starts, const narrow* panel,
-     const float* biases, i64 panel_width, bool lower, narrow* spill) {
+     const float4* biases, bool lower, narrow* spill) {
   extern __shared__ __align__(128) narrow stages[];
-  __shared__ __align__(16) float tile_biases[BIAS_SLOTS][TILE];
+  __shared__ float4 tile_biases[THREADS];  // each warp has its own copy, so the warps may drift apart
   __shared__ Visitor visitors[TILE];
   __shared__ uint2 queues[THREADS / 32][QUEUE];
-  const int width = panel_width, chunks = width / CHUNK, lane = lane_id(), warp = uniform_warp();
-  narrow* const own_tile = RESIDENT ? stages + STAGES * STAGE : spill + (i64)blockIdx.x * TILE * width;
+  __shared__ int next_item;
+  const int lane = lane_id(), warp = uniform(threadIdx.x >> 5);
+  narrow* const own_tile = RESIDENT ? stages + STAGES * STAGE : spill + (i64)blockIdx.x * TILE * WIDTH;
   const Visitor* const warp_visitors = visitors + warp * 16;
+  const Visitor* const mine[2] = {warp_visitors + lane / 4, warp_visitors + 8 + lane / 4};
+  if (wave.first_item() < 0) return;
   Ring ring;
+  Item item;
+  item.look_up(wave, wave.first_item());
+  item.follow(wave, radii, tile_starts);
 
-  for_each_item(wave, [&](i64 item) {
-    const int list = wave.list_of(item), span = __shfl_sync(WARP, wave.span(list), 0);
-    if (span <= 0) return;
-    const u32 first_position = wave.starts[list] + wave.skip;
-    const u32 first_tile = __shfl_sync(WARP, (u32)(tile_starts[list] + wave.skip / TILE), 0);
+  while (uniform(item.number) >= 0) {
+    const u32 drawn = threadIdx.x == THREADS - 1 ? wave.draw() : 0;
+    const int span = uniform(wave.span(item.end - item.start)), tiles = (span + TILE - 1) / TILE;
+    const u32 first_position = uniform(item.start + wave.skip), first_tile = uniform(item.first_tile + wave.skip / TILE);
 
-    u32 next_tile = 0, next_chunk = 0;
-    auto fetch = [&] {
-      ring.fill(next_tile * TILE < span, [&](int stage) {
-        const i64 tile = first_tile + next_tile;
-        ring.copy(stages + stage * STAGE, panel + (tile * chunks + next_chunk) * SLAB, SLAB * sizeof(narrow));
-        if (!RESIDENT) ring.copy(stages + stage * STAGE + SLAB, own_tile + next_chunk * SLAB, SLAB * sizeof(narrow));
-        if (next_chunk == chunks - 1) ring.copy(tile_biases[next_tile % BIAS_SLOTS], biases + tile * TILE, TILE * 4);
+    auto fetch = [&](int slab) {
+      ring.fill(slab < tiles * CHUNKS, STAGE * sizeof(narrow), [&](int stage) {
+        ring.copy(stages + stage * STAGE, panel + ((i64)first_tile * CHUNKS + slab) * SLAB, SLAB * sizeof(narrow));
+        if (!RESIDENT) ring.copy(stages + stage * STAGE + SLAB, own_tile + slab % CHUNKS * SLAB, SLAB * sizeof(narrow));
       });
-      if (++next_chunk == chunks) next_chunk = 0, next_tile++;
     };
     auto fetch_first = [&] {
 #pragma unroll 1
-      for (int i = 0; i < STAGES; i++) fetch();
+      for (int slab = 0; slab < STAGES; slab++) fetch(slab);
     };
+    auto four_biases = [&](int tile) { return tile < tiles ? __ldg(biases + (i64)(first_tile + tile) * 32 + lane) : float4{}; };
+
     if (RESIDENT) fetch_first();
-    admit_visitors(wave, item, centres + list * wave.d, radii[list], width, lower, own_tile, visitors);
+    if (span > 0)
+      admit_visitor(wave, item.query, item.row, item.bound, centres + item.list * wave.d, item.radius, lower, own_tile, visitors);
+    float4 coming = four_biases(0);
+    if (threadIdx.x == THREADS - 1) next_item = wave.drawn_item(drawn);
     ring.publish();
     if (!RESIDENT) fetch_first();
+    item.look_up(wave, next_item);
 
-    const Visitor* const mine[2] = {warp_visitors + lane / 4, warp_visitors + 8 + lane / 4};
     Queue queue = {queues[warp], 0};
-    float best[2] = {INF, INF};
-    int best_column[2] = {};
-    for (int first = 0; first < span; first += TILE) {
+    u64 nearest[2] = {make_key(INF, 0), make_key(INF, 0)};
+    for (int tile = 0; tile < tiles; tile++) {
+      const int first = tile * TILE;
       float acc[64];
       int stage = 0;
 #pragma unroll 1
-      for (int chunk = 0; chunk < chunks; chunk++) {
+      for (int chunk = 0; chunk < CHUNKS; chunk++) {
         const int previous = stage;
         stage = ring.acquire();
         const narrow* slab = stages + stage * STAGE;
-        multiply<CHUNK>(acc, RESIDENT ? own_tile + chunk * SLAB : slab + SLAB, slab, chunk > 0);
+        multiply<CHUNK>(acc, RESIDENT ? own_tile + chunk * SLAB : slab + SLAB, slab, warp, chunk > 0);
         await_products<1>(acc);
         if (chunk) ring.release(previous);
-        if (chunk || first) fetch();
+        if (chunk || tile) fetch(tile * CHUNKS + chunk + STAGES - 1);
       }
+      __syncwarp();
+      tile_biases[threadIdx.x] = coming;
+      __syncwarp();
+      coming = four_biases(tile + 1);
       await_products<0>(acc);
       ring.release(stage);
 
@@ -127,16 +170,14 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
       const float weights[2] = {mine[0]->weight, mine[1]->weight};
 #pragma unroll
       for (int j = 0; j < 16; j++) {
-        const float2 bias = *(const float2*)(tile_biases[(u32)first / TILE % BIAS_SLOTS] + column_of(2 * j));
+        const float2 bias = ((const float2*)(tile_biases + 32 * warp))[4 * j + lane % 4];
 #pragma unroll
         for (int i = 0; i < 4; i++) acc[4 * j + i] = fmaf(i % 2 ? bias.y : bias.x, weights[i / 2], acc[4 * j + i]);
       }
 #pragma unroll
       for (int h = 0; h < 2; h++) {
         if (MODE == NEAREST) {
-#pragma unroll
-          for (int j = 0; j < 32; j++)
-            if (raw_at(acc, h, j) < best[h]) best[h] = raw_at(acc, h, j), best_column[h] = first + column_of(j);
+          keep_nearest(acc, h, first, nearest[h]);
         } else if (MODE == DENSE) {
           const Visitor visitor = *mine[h];
 #pragma unroll
@@ -161,15 +202,15 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
       }
     }
 
-    if (MODE == FILTER) return queue.flush(wave, warp_visitors, first_position);
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-      const int query = mine[h]->query;
-      const u64 nearest = ~lane_max<1, 4>(~make_key(best[h], best_column[h]));
-      if (query < 0 || lane % 4) continue;
-      wave.counts[query] = MODE == DENSE ? span : 1;
+    item.follow(wave, radii, tile_starts);
+    if (MODE == FILTER) {
+      if (queue.size) queue.flush(wave, warp_visitors, first_position);
+    } else if (const Visitor& visitor = visitors[own_row()]; span > 0 && lane % 4 < 2 && visitor.query >= 0) {
+      const u64 key = lane % 2 ? nearest[1] : nearest[0];
+      wave.counts[visitor.query] = MODE == DENSE ? span : 1;
       if (MODE == NEAREST)
-        wave.buffers[query * wave.capacity] = make_key(mine[h]->score(key_score(nearest)), first_position + (u32)nearest);
+        wave.buffers[visitor.query * wave.capacity] = make_key(visitor.score(key_score(key)), first_position + (u32)key);
     }
-  });
+    __syncthreads();
+  }
 }

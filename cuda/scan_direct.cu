@@ -17,14 +17,15 @@ __device__ __forceinline__ void put(real (&tile)[DEPTH][N], int row, const real 
 KERNEL __launch_bounds__(256, 2)
 scan_direct(const Wave wave, const real* base, const int* members, bool dense) {
   __shared__ __align__(16) real left[DEPTH][TILE + 4], right[DEPTH][ROWS + 4];
+  __shared__ int next_item;
   const int d = wave.d, loaded_row = threadIdx.x / 4, loaded_column = threadIdx.x % 4 * 4;
   const int first_query = threadIdx.x / 16 * 8, first_row = threadIdx.x % 16 * 4;
+  auto vector = [&](int query) { return wave.queries + (i64)wave.row_of(query) * d; };
 
-  for_each_item(wave, [&](i64 item) {
-    const int list = wave.list_of(item), span = wave.span(list);
+  for (int item = wave.first_item(); item >= 0; item = next_item) {
+    const int list = wave.list_of(item), span = wave.span(wave.starts[list + 1] - wave.starts[list]);
     const i64 first_position = wave.starts[list] + wave.skip;
-    const real* upper = wave.vector(wave.visitor(item, loaded_row));
-    const real* lower = wave.vector(wave.visitor(item, loaded_row + 64));
+    const real *upper = vector(wave.visitor(item, loaded_row)), *lower = vector(wave.visitor(item, loaded_row + 64));
     for (int first = 0; first < span; first += ROWS) {
       const real* member = base + (i64)members[first_position + min(first + loaded_row, span - 1)] * d;
       real sums[8][4] = {};
@@ -46,19 +47,24 @@ scan_direct(const Wave wave, const real* base, const int* members, bool dense) {
             sums[i / 4][i % 4] += INNER ? a * b : (a - b) * (a - b);
           }
       }
+      // Through memory, so that the long code below is compiled once and not 32 times.
+      real totals[32];
 #pragma unroll
+      for (int i = 0; i < 32; i++) totals[i] = sums[i / 4][i % 4];
+#pragma unroll 1
       for (int i = 0; i < 8; i++) {
         const int query = wave.visitor(item, first_query + i);
         if (query < 0) continue;
         const u64 bound = wave.bounds[query];
         if (dense && first + first_row == 0) wave.counts[query] = span;
-#pragma unroll
+#pragma unroll 1
         for (int j = 0; j < 4; j++) {
           const int column = first + first_row + j;
           if (column >= span) continue;
-          float score = INNER ? -sums[i][j] : sqrt(sums[i][j]);
-          if (!INNER && sums[i][j] < FAINT)
-            score = faint_score<1>(wave.vector(query), base + (i64)members[first_position + column] * d, d, false);
+          const real total = totals[4 * i + j];
+          float score = INNER ? -total : sqrt(total);
+          if (!INNER && total < FAINT)
+            score = faint_score<1>(vector(query), base + (i64)members[first_position + column] * d, d, false);
           const u64 key = make_key(score, first_position + column);
           if (key >= bound) continue;
           const int slot = dense ? column : atomicAdd(wave.counts + query, 1);
@@ -66,5 +72,8 @@ scan_direct(const Wave wave, const real* base, const int* members, bool dense) {
         }
       }
     }
-  });
+    __syncthreads();
+    if (threadIdx.x == 0) next_item = wave.drawn_item(wave.draw());
+    __syncthreads();
+  }
 }

@@ -2,6 +2,11 @@
 #include "common.cuh"
 #include "select.cuh"
 
+// Before the first wave, where the caller knows a score that no wanted row exceeds. One thread a query.
+KERNEL bound_by(const float* ceilings, i64 queries, u64* bounds) {
+  if (const i64 query = thread_index(); query < queries) bounds[query] = make_key(ceilings[query], ~0u);
+}
+
 // Between waves. A buffer that overflowed still yields a valid bound, but its query is marked.
 KERNEL __launch_bounds__(128)
 tighten(u64* buffers, int* counts, u64* bounds, bool* overflowed, i64 queries, i64 capacity, i64 keep) {

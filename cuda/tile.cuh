@@ -4,25 +4,26 @@
 #if FP8
 typedef u8 narrow;
 #else
-typedef half narrow;
+typedef unsigned short narrow;
 #endif
 constexpr int GROUP = 16 / sizeof(narrow);
 
 // A list's residuals are stored times PANEL_SCALE / radius, near the top of the type's range.
 constexpr float PANEL_SCALE = FP8 ? 256 : 8192;
 
-__device__ __forceinline__ void store_eight(narrow* tile, int row, int column, const float (&v)[8]) {
-  narrow* to = tile + (column / GROUP * TILE + row) * GROUP + column % GROUP;
+// Where a value lies in a tile. 16 columns on is 16 * TILE values on, in either type.
+__device__ __forceinline__ u32 place_of(u32 row, u32 column) { return (column / GROUP * TILE + row) * GROUP + column % GROUP; }
+
+__device__ __forceinline__ void store_four(narrow* to, const float (&v)[4]) {
 #if FP8
-  __align__(8) unsigned short pairs[4];
-#pragma unroll
-  for (int i = 0; i < 4; i++)
-    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pairs[i]) : "f"(v[2 * i + 1]), "f"(v[2 * i]));
-  *(uint2*)to = *(uint2*)pairs;
+  u32 four;
+  asm("{.reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;"
+      "mov.b32 %0, {low, high};}" : "=r"(four) : "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]));
+  *(u32*)to = four;
 #else
-  __align__(16) half2 pairs[4];
-#pragma unroll
-  for (int i = 0; i < 4; i++) pairs[i] = __floats2half2_rn(v[2 * i], v[2 * i + 1]);
-  *(uint4*)to = *(uint4*)pairs;
+  uint2 four;
+  asm("cvt.rn.f16x2.f32 %0, %3, %2; cvt.rn.f16x2.f32 %1, %5, %4;"
+      : "=r"(four.x), "=r"(four.y) : "f"(v[0]), "f"(v[1]), "f"(v[2]), "f"(v[3]));
+  *(uint2*)to = four;
 #endif
 }

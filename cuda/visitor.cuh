@@ -5,8 +5,8 @@
 // do, so the inner loop needs nothing else. Every term is a ratio, which no scale can overflow.
 
 constexpr float QUERY_SCALE = 64;
-// The range, in radii, of a query's largest value within which that scale suits the narrow type.
-constexpr float LEAST_PEAK = FP8 ? 0x1p-7f : 0x1p-10f, MOST_PEAK = FP8 ? 7 : 512;
+// The range of a scaled query's length that suits the narrow type.
+constexpr float SHORTEST = FP8 ? 4 : 0x1p-4f, LONGEST = FP8 ? 448 : 32768;
 // Twice fp16's rounding error, and a margin for the tensor cores' sums and for flushed values.
 constexpr float FP16_SLACK = 1.25f * 0x1p-10f;
 constexpr float FP32_SLACK = 0x1p-21f;
@@ -34,78 +34,80 @@ struct Visitor {
 };
 
 struct Moments {
-  real peak, squares, dot, dot_size;  // all but the peak in scaled units
+  real squares, dot, dot_size;  // in scaled units
 };
 
-// Four lanes share a row, and each holds two rows, to keep many loads in flight.
-__device__ __forceinline__ void narrow_rows(const real* (&rows)[2], const real* centre, int d, int width,
-                                            const real (&spans)[2], narrow* tile, Moments (&sums)[2]) {
-  const real scales[2] = {-QUERY_SCALE / spans[0], -QUERY_SCALE / spans[1]};
-  const int first_row = (threadIdx.x >> 5) * 16 + (lane_id() & 7);
-  sums[0] = sums[1] = {};
-  for (int start = lane_id() >> 3 << 3; start < width; start += CHUNK) {
-    real values[CHUNK / 32][2][8];
+// Four lanes share rows r and r + 8 of their warp's 16. A lane answers for one of the two.
+__device__ __forceinline__ int own_row() { return (threadIdx.x >> 5) * 16 + lane_id() % 2 * 8 + lane_id() / 4; }
+
+// Returns the moments of the lane's own row. All of a round's loads are in flight together.
+__device__ __forceinline__ Moments narrow_rows(const Wave& wave, int row, const real* centre, real scale, narrow* tile) {
+  constexpr int ROUND = WIDTH * sizeof(real) < 512 ? WIDTH : 512 / sizeof(real), STEPS = ROUND / 16;
+  const int start = threadIdx.x % 4 * 4, d = wave.d;
+  const real* rows[2] = {wave.queries + (i64)__shfl_sync(WARP, row, 0, 4) * d + start,
+                         wave.queries + (i64)__shfl_sync(WARP, row, 1, 4) * d + start};
+  const real scales[2] = {__shfl_sync(WARP, scale, 0, 4), __shfl_sync(WARP, scale, 1, 4)};
+  centre += start, tile += place_of((threadIdx.x >> 5) * 16 + lane_id() / 4, start);
+  Moments sums[2] = {};
+#pragma unroll 1
+  for (int first = 0; first < WIDTH; first += ROUND, rows[0] += ROUND, rows[1] += ROUND, centre += ROUND, tile += ROUND * TILE) {
+    auto load = [&](real (&four)[4], const real* from, int step) {
+      const bool whole = ROUND == WIDTH && 16 * step < WIDTH - 32;  // the padding is under 32 columns
+      load_values(four, from, 16 * step, whole ? WIDTH : d - start - first);
+    };
+    real values[STEPS][2][4];
 #pragma unroll
-    for (int i = 0; i < CHUNK / 16; i++) load_values(values[i / 2][i % 2], rows[i % 2], start + i / 2 * 32, d);
+    for (int i = 0; i < 2 * STEPS; i++) load(values[i / 2][i % 2], rows[i % 2], i / 2);
 #pragma unroll
-    for (int step = 0; step < CHUNK / 32; step++) {
-      real middle[8];
-      load_values(middle, centre, start + step * 32, d);
+    for (int step = 0; step < STEPS; step++) {
+      real middle[4];
+      load(middle, centre, step);
 #pragma unroll
       for (int h = 0; h < 2; h++) {
-        float eight[8];
+        float four[4];
         real squares = 0;
 #pragma unroll
-        for (int i = 0; i < 8; i++) {
-          const real centred = values[step][h][i] - (INNER ? 0 : middle[i]), scaled = centred * scales[h];
-          sums[h].peak = max(sums[h].peak, abs(centred));
+        for (int i = 0; i < 4; i++) {
+          const real scaled = (values[step][h][i] - (INNER ? 0 : middle[i])) * scales[h];
           squares += scaled * scaled;
           if (INNER) sums[h].dot += scaled * middle[i], sums[h].dot_size += abs(scaled * middle[i]);
-          eight[i] = scaled;
+          four[i] = scaled;
         }
         sums[h].squares += squares;
-        store_eight(tile, first_row + 8 * h, start + step * 32, eight);
+        if (WIDTH % ROUND == 0 || first + step * 16 < WIDTH) store_four(tile + step * 16 * TILE + place_of(8 * h, 0), four);
       }
     }
   }
+  auto total = [&](real Moments::*part) {
+    const bool odd = lane_id() % 2;
+    const real own = odd ? sums[1].*part : sums[0].*part, other = odd ? sums[0].*part : sums[1].*part;
+    return lane_sum<2, 4>(own + __shfl_xor_sync(WARP, other, 1));
+  };
+  return {total(&Moments::squares), INNER ? total(&Moments::dot) : 0, INNER ? total(&Moments::dot_size) : 0};
 }
 
-// Writes the warp's 16 queries of `item` into `tile` and `visitors`. With `lower`, the scores are
-// lowered by all that rounding can add to them.
-__device__ __forceinline__ void admit_visitors(const Wave& wave, i64 item, const real* centre, real radius,
-                                               int width, bool lower, narrow* tile, Visitor* visitors) {
-  const int first_row = (threadIdx.x >> 5) * 16 + (lane_id() & 7);
+// Writes the lane's query, which is `row` of the matrix, into `tile` and `visitors`. With `lower`, the
+// scores are lowered by all that rounding can add to them.
+__device__ __forceinline__ void admit_visitor(const Wave& wave, int query, int row, u64 bound, const real* centre,
+                                              real radius, bool lower, narrow* tile, Visitor* visitors) {
   for (int column = threadIdx.x * 8; column < wave.d; column += 8 * THREADS)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(centre + column));
-  const int queries[2] = {wave.visitor(item, first_row), wave.visitor(item, first_row + 8)};
-  const real* rows[2] = {wave.vector(queries[0]), wave.vector(queries[1])};
-  const int mine = lane_id() >> 3 & 1, query = mine ? queries[1] : queries[0];
-  const u64 bound = MODE == FILTER && query >= 0 ? wave.bounds[query] : NO_KEY;
 
   // The list's radius nearly always serves as the query's scale, which saves a pass to measure it.
-  real spans[2] = {radius, radius};
-  Moments sums[2];
-  for (bool measured = false;; measured = true) {
-    narrow_rows(rows, centre, wave.d, width, spans, tile, sums);
-    if (measured) break;
-    bool again = false;
-#pragma unroll
-    for (int h = 0; h < 2; h++) {
-      const real peak = lane_max<8, 32>(sums[h].peak);
-      if (peak > MOST_PEAK * radius || peak < LEAST_PEAK * radius)
-        again = true, spans[h] = max(max(peak, radius * (real)0x1p-40), (real)SMALLEST_RADIUS);
+  real span = radius, scaled_length;
+  Moments sum;
+  for (bool again = true; again;) {
+    sum = narrow_rows(wave, row, centre, -QUERY_SCALE / span, tile);
+    scaled_length = sqrt(sum.squares);
+    const real tried = span;
+    if (query >= 0 && (scaled_length > LONGEST || scaled_length < SHORTEST)) {
+      span *= min(scaled_length / QUERY_SCALE, (real)0x1p50);  // the squares may have overflowed
+      span = max(max(span, radius * (real)0x1p-40), (real)SMALLEST_RADIUS);
     }
-    if (!__any_sync(WARP, again)) break;
+    again = __any_sync(WARP, span != tried);
   }
-#pragma unroll
-  for (int h = 0; h < 2; h++) {
-    sums[h].squares = lane_sum<8, 32>(sums[h].squares);
-    if (INNER) sums[h].dot = lane_sum<8, 32>(sums[h].dot), sums[h].dot_size = lane_sum<8, 32>(sums[h].dot_size);
-  }
-  if (lane_id() >= 16) return;
 
-  const Moments sum = mine ? sums[1] : sums[0];
-  const real step = (mine ? spans[1] : spans[0]) / QUERY_SCALE, length = sqrt(sum.squares) * step;
+  const real step = span / QUERY_SCALE, length = scaled_length * step;
   const float coarse = lower ? FP16_SLACK : 0, fine = lower ? FP32_SLACK : 0;
   Visitor visitor = {bound, query};
   if (INNER) {
@@ -124,5 +126,5 @@ __device__ __forceinline__ void admit_visitors(const Wave& wave, i64 item, const
   }
   visitor.set_limit();
   if (query < 0) visitor.limit = -INF;
-  visitors[first_row + 8 * mine] = visitor;
+  if (lane_id() % 4 < 2) visitors[own_row()] = visitor;
 }

@@ -14,30 +14,21 @@ struct Wave {
   i64 query_count, lists, d, capacity;
   i64 skip, stop;          // the part of each list that the wave covers
 
-  __device__ i64 first_item() const { return item_starts ? item_starts[0] : 0; }
-  __device__ i64 end_item() const {
-    return item_starts ? item_starts[lists] : (query_count + TILE - 1) / TILE;
+  // Blocks stay resident and draw items, since lists differ in length. -1 says that none is left.
+  __device__ int item(u32 number) const {
+    const i64 first = item_starts ? item_starts[0] : 0;
+    const i64 end = item_starts ? item_starts[lists] : (query_count + TILE - 1) / TILE;
+    return first + number < end ? first + number : -1;
   }
-  __device__ int list_of(i64 item) const { return item_starts ? item_lists[item] : 0; }
-  __device__ int visitor(i64 item, int row) const {
-    const i64 at = item * TILE + row;
+  __device__ int first_item() const { return item(blockIdx.x); }
+  __device__ u32 draw() const { return atomicAdd(ticket, 1); }
+  __device__ int drawn_item(u32 drawn) const { return item(gridDim.x + drawn); }
+
+  __device__ int list_of(int item) const { return item_starts ? item_lists[item] : 0; }
+  __device__ int visitor(int item, int row) const {
+    const i64 at = (i64)item * TILE + row;
     return item_starts ? visitors[at] : at < query_count ? at : -1;
   }
-  __device__ int span(int list) const { return min(starts[list + 1] - starts[list], stop) - skip; }
-  __device__ const real* vector(int query) const { return queries + query_rows[max(query, 0)] * d; }
+  __device__ int span(int length) const { return min((i64)length, stop) - skip; }
+  __device__ int row_of(int query) const { return query_rows[max(query, 0)]; }
 };
-
-// Blocks stay resident and draw items, since lists differ in length.
-template <class Work>
-__device__ __forceinline__ void for_each_item(const Wave& wave, Work work) {
-  __shared__ u32 drawn[2];
-  const i64 first = wave.first_item(), end = wave.end_item();
-  i64 item = first + blockIdx.x;
-  for (int turn = 0; item < end; turn ^= 1) {
-    const u32 next = threadIdx.x == 0 ? atomicAdd(wave.ticket, 1) : 0;
-    work(item);
-    if (threadIdx.x == 0) drawn[turn] = next;
-    __syncthreads();
-    item = first + gridDim.x + drawn[turn];
-  }
-}

@@ -41,6 +41,11 @@ def spans(total: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, total)) for start in range(0, total, size))
 
 
+def column(table: Array, index: int) -> Array:
+    """As a contiguous array: CuPy compiles each operation again for strided ones."""
+    return namespace(table).ascontiguousarray(table[:, index])
+
+
 # CuPy compiles a CUB kernel, for seconds, behind any(), all(), count_nonzero() and bincount().
 # These three take their place.
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from knngraph.arrays import to_host
-from knngraph.backends.protocol import CODEWORDS, Codes, Lists
+from knngraph.backends.protocol import CODEWORDS, Codes, Found, Lists
 
 HOSTILE_IDS = [-1, 2**32 - 1, 2**32, 2**32 + 1, 2**63 - 1, -(2**63)]
 """Several of these narrow to a valid id. Tests add n itself."""
@@ -43,7 +43,9 @@ def random_codebook(d, m):
 
 
 def moved(backend, value):
-    """An array, or the arrays of Lists or Codes, on the backend's device."""
+    """An array, or the arrays of Found, Lists or Codes, on the backend's device."""
+    if isinstance(value, Found):
+        return Found(*map(backend.xp.asarray, value))
     if isinstance(value, Lists | Codes):
         return type(value)(*(moved(backend, field) for field in vars(value).values()))
     return backend.xp.asarray(value) if isinstance(value, np.ndarray) else value

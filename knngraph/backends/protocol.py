@@ -105,8 +105,23 @@ class Backend(Protocol):
         """Write each row over its length into the first columns of `out`, which may be wider and
         of the other type. Computed in float64, at any magnitude; a zero row stays zero."""
 
-    def means(self, x: Array, lists: Lists) -> Array:
-        """Each list's mean row, summed in float64. An empty list keeps its centre."""
+    def take(self, table: Array, rows: Array) -> Array:
+        """`table[rows]`, for int32 or int64 rows of any shape. -1 names the last row."""
+
+    def put(self, table: Array, rows: Array, values: Array) -> None:
+        """`table[rows] = values`, for a C-contiguous table and values of the full shape."""
+
+    def means(self, x: Array, rows: Array, labels: Array, centres: Array) -> Array:
+        """For each centre the mean, summed in float64, of the `rows` that bear its number as their
+        label (int32, or -1). A centre that has none stays where it is."""
+
+    def choose_probes(self, ranked: Found, limits: Array | None, own: Array, count: int) -> Array:
+        """The first `count` lists of each row of `ranked`, with -1 for any but the first whose
+        score is over the row's limit. Where that leaves out the list `own[i]`, it comes last."""
+
+    def find_ranks(self, ranked: Found, wanted: Array) -> tuple[Array, Array]:
+        """The column and the score of each of `wanted[i]` in row i of `ranked`, which ranks all
+        the lists."""
 
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
         """Code each residual, scaled to length 1, by its nearest codeword in each subspace."""
@@ -129,15 +144,20 @@ class Backend(Protocol):
         precise as the vectors' type wherever the centres are."""
 
     def scan(
-        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool
-    ) -> Found:
+        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool,
+        ceilings: Array | None = None,
+    ) -> Found:  # fmt: skip
         """For each `queries[rows[i]]`, the `keep` best rows of the lists `probes[i]`.
 
         A score is the Euclidean distance (not squared), or with `inner` minus the dot product.
         The result is exactly the smallest by (score, position); a query's own row is not special.
         `probes` is int32, nearest list first, without repeats, and may hold -1 after column 0.
-        Scratch memory is bounded, whatever the number of rows.
+        Rows that score over `ceilings[i]` (float32, contiguous) are left out, which saves much of
+        the work. Scratch memory is bounded, whatever the number of rows.
         """
+
+    def merge(self, first: Found, second: Found) -> Found:
+        """The better half of each row of the two together. All are ordered by (score, id)."""
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,

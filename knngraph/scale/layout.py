@@ -95,20 +95,21 @@ def _near_together(points: Array, leaf: int) -> Array:
     """An order in which any run of points is compact: halved along their main axis, repeatedly."""
     if len(points) <= max(leaf, 4):
         return np.arange(len(points))
-    centred = points - np.median(points[:: len(points) // 15 + 1], axis=0)
+    some = points[:: len(points) // 512 + 1]
+    centred = some - (middle := np.median(some[:: len(some) // 15 + 1], axis=0))
     centred /= np.abs(centred).max(axis=1, keepdims=True) + 2.0**-126
-    heights = np.arange(len(points), dtype=points.dtype) - len(points) / 2
+    heights = np.arange(len(some), dtype=points.dtype) - len(some) / 2
     for _ in range(4):  # einsum, since the rounding of BLAS may depend on its number of threads
-        heights = np.einsum("ij,j->i", centred, np.einsum("i,ij->j", np.sign(heights), centred))
+        axis = np.einsum("i,ij->j", np.sign(heights), centred)
+        heights = np.einsum("ij,j->i", centred, axis)
+    heights = np.einsum("ij,j->i", points - middle, axis)
     halves = np.array_split(np.argsort(heights, kind="stable"), 2)
     return np.concatenate([half[_near_together(points[half], leaf)] for half in halves])
 
 
 def assign(site: Site, part: int) -> Piece:
     xp, x = site.xp, site.space.x[site.job.chunks()[part]]
-    table = CentreTable(
-        site.backend, xp.asarray(site.store.load("train")["centres"]), site.space.middle
-    )
+    table = CentreTable(site.space, xp.asarray(site.store.load("train")["centres"]))
     found = table.nearest(x, xp.arange(len(x), dtype=np.int32), 1)
     piece = {"labels": found.ids[:, 0], "residuals": found.scores[:, 0]}
     if x.shape[1] > site.job.shape[1]:

@@ -25,11 +25,11 @@ RANKING_BYTES = 128  # for each sampled row and each list
 class CodedSearch(Search):
     """A finer panel needs the full vectors of every list probed, so more codes are tried first."""
 
-    def _next_effort(self, effort: Effort) -> Effort | None:
+    def _finer(self, effort: Effort) -> Effort:
         wide = min(6 * self.exact.candidates, MOST_CANDIDATES)
         if effort.coded and effort.candidates < wide:
             return replace(effort, candidates=wide)
-        return super()._next_effort(effort)
+        return super()._finer(effort)
 
 
 class Rehearsal(NeighborTable):

@@ -1,7 +1,9 @@
 """Step 10 in parts: the finished rows go back into the data's order, and are audited on the way."""
 
 import json
+import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -23,7 +25,7 @@ def gather(site: Site, graph: Graph) -> Graph:
     """`graph`, which has no rows yet, with all of them."""
     shape = site.job.shape[0], site.settings.degree or 0
     neighbors, distances = np.empty(shape, np.int32), np.empty(shape, np.float32)
-    _fill(site, neighbors, distances)
+    _fill(site, neighbors, distances, lambda: None)
     _require_reach(neighbors, graph.entry_point)
     return replace(graph, neighbors=neighbors, distances=distances)
 
@@ -33,10 +35,12 @@ def write(site: Site, graph: Graph, path: Path) -> float:
     start, shape = time.perf_counter(), (site.job.shape[0], site.settings.degree)
     path.write_bytes(b"")  # a worker that died may have begun it
     graph_file.write_graph(path, as_stored(graph))
-    with hdf5_output(path, "r+") as file:
+    with hdf5_output(path, "r+") as file, path.open("rb+") as raw:
         del file["neighbors"], file["distances"]
         neighbors = file.create_dataset("neighbors", shape, np.int32)
-        _fill(site, neighbors, file.create_dataset("distances", shape, np.float32))
+        distances = file.create_dataset("distances", shape, np.float32)
+        # The disk takes each run of rows while the next is put in order.
+        _fill(site, neighbors, distances, lambda: os.fsync(raw.fileno()))
         file.flush()
         offset = neighbors.id.get_offset()
         if path.stat().st_size >= offset + neighbors.nbytes:  # else closing reports the failure
@@ -48,7 +52,7 @@ def write(site: Site, graph: Graph, path: Path) -> float:
     return float(seconds["audit"])
 
 
-def _fill(site: Site, neighbors: Array, distances: Array) -> None:
+def _fill(site: Site, neighbors: Array, distances: Array, meanwhile: Callable[[], None]) -> None:
     n = len(neighbors)
 
     def copy(span: slice) -> list[int]:
@@ -57,8 +61,12 @@ def _fill(site: Site, neighbors: Array, distances: Array) -> None:
         neighbors[span], distances[span] = ids, stored
         return count_in_rows(ids, stored, span.start, n)
 
+    counts = np.zeros(len(ROW_CHECKS), np.int64)
     with ThreadPoolExecutor(THREADS) as pool:
-        counts = np.sum(list(pool.map(copy, spans(n, site.plan.part_rows // THREADS))), axis=0)
+        for done, found in enumerate(pool.map(copy, spans(n, site.plan.part_rows // THREADS))):
+            counts += found
+            if done % THREADS == THREADS - 1:
+                meanwhile()
     refuse_faults(dict(zip(ROW_CHECKS, counts.tolist(), strict=True)))
 
 

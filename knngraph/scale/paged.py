@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, spans, to_host
+from knngraph.arrays import Array, namespace, spans, tally, to_host
 from knngraph.backends.protocol import Backend, Codes, Found, Lists, Panel, Refined
 from knngraph.scale.vectors import Vectors
 from knngraph.stages.space import Space
@@ -20,7 +20,7 @@ from knngraph.vocabulary import Metric
 Answer = TypeVar("Answer", Found, Refined)
 
 LIST_PADDING = {"cpu": 16, "gpu": 128}  # rows, to fill a list's last tile
-FEW_PROBES = 512
+NEAR_PROBES, FEW_PROBES = 8, 512
 
 
 class Unloaded(NamedTuple):
@@ -110,33 +110,38 @@ class PagedBackend:
     def _scan_blocks(
         self, x: Array, rows: Array, panel: Any, probes: Array, keep: int, inner: bool
     ) -> Found:
-        xp, lists, shape = self.xp, panel.lists, (len(rows), keep)
+        """Until the end, the ids are positions, since those break the scan's ties."""
+        xp, take, lists, shape = self.xp, self.take, panel.lists, (len(rows), keep)
         best = Found(xp.full(shape, -1, np.int32), xp.full(shape, np.inf, np.float32))
         starts = to_host(lists.starts)
-        for chosen in self._blocks(panel, probes, np.diff(starts)):
+        for turn, chosen in enumerate(self._blocks(panel, probes, np.diff(starts))):
             numbers = np.full(len(lists) + 1, -1, np.int32)
             numbers[chosen] = np.arange(len(chosen))
-            visitors, visits = self._visits(xp.asarray(numbers)[probes], len(chosen))
-            block, names = self._load(panel, chosen, starts)
-            found = self._backend.scan(x, rows[visitors], block, visits, keep, inner)
+            visitors, visits = self._visits(take(xp.asarray(numbers), probes), len(chosen))
+            block, positions = self._load(panel, chosen, starts)
+            ceilings = take(best.scores[:, -1], visitors) if turn else None
+            found = self._backend.scan(
+                x, take(rows, visitors), block, visits, keep, inner, ceilings
+            )
             del block, visits
-            if names is not None:
-                found = found._replace(ids=renamed(found.ids, names))
-            _merge(best, visitors, found)
+            self._merge(best, visitors, found, positions)
             del found
-        return best
+        return best._replace(ids=renamed(best.ids, lists.rows))
 
     def _blocks(self, panel: Unloaded, probes: Array, sizes: Array) -> Iterator[Array]:
-        """The lists that `probes` names, in rising order and in groups that fit."""
+        """The lists that `probes` names, in groups that fit. The first has those that most rows
+        are near, so that it leaves the others little to add."""
         probed = self.xp.zeros(len(sizes) + 1, np.bool_)
         probed[probes] = True
         pending, source = np.flatnonzero(to_host(probed[:-1])), panel.source
+        demand = tally(probes[:, :NEAR_PROBES].ravel(), len(sizes) + 1)
+        pending = pending[np.argsort(-demand[pending], kind="stable")]
         stored = len(source.codebook) if isinstance(source, Codes) else source.row_bytes
         most = block_rows(self.memory, stored, panel.lists.centres.shape[1])
         while len(pending):
             ends = np.cumsum(sizes[pending] + LIST_PADDING[self.name])
             chosen, pending = np.split(pending, [max(1, int(ends.searchsorted(most)))])
-            yield chosen
+            yield np.sort(chosen)
 
     def _visits(self, probes: Array, lists: int) -> tuple[Array, Array]:
         """The rows with any probe that is not -1, and their probes with such a one first."""
@@ -149,23 +154,33 @@ class PagedBackend:
             first = xp.arange(count), columns.min(axis=1)
             probes[first], probes[:, 0] = -1, probes[first]
         visitors = xp.flatnonzero(probes[:, 0] >= 0)
-        return visitors, probes[visitors]
+        return visitors, self.take(probes, visitors)
 
-    def _load(self, panel: Unloaded, chosen: Array, starts: Array) -> tuple[Panel, Array | None]:
-        """Some lists laid out, and the names of their rows if the panel has only their numbers."""
-        xp, source, sizes = self.xp, panel.source, np.diff(starts)[chosen]
+    def _load(self, panel: Unloaded, chosen: Array, starts: Array) -> tuple[Panel, Array]:
+        """Some lists laid out, with their rows numbered from 0, and those rows' positions."""
+        xp, take, source, sizes = self.xp, self.take, panel.source, np.diff(starts)[chosen]
         packed = np.append(0, np.cumsum(sizes))
         own = xp.arange(int(packed[-1]), dtype=np.int32)
         shifts = xp.asarray((starts[chosen] - packed[:-1]).astype(np.int32))
-        positions = own + shifts[owners(xp.asarray(packed))]
-        names, centres = panel.lists.rows[positions], panel.lists.centres[xp.asarray(chosen)]
-        lists = functools.partial(Lists, centres, xp.asarray(packed), longest=int(sizes.max()))
+        positions = own + take(shifts, owners(xp.asarray(packed)))
+        centres = take(panel.lists.centres, xp.asarray(chosen))
+        lists = Lists(centres, xp.asarray(packed), own, int(sizes.max()))
         if isinstance(source, Codes):
             codes = Codes(source.codebook, source.codes[positions], source.lengths[positions])
-            return panel.lay_out(codes, lists(names)), None
-        if source.whole is not None:
-            return panel.lay_out(source.whole, lists(names)), None
-        return panel.lay_out(source[names], lists(own)), names
+            return panel.lay_out(codes, lists), positions
+        return panel.lay_out(source[take(panel.lists.rows, positions)], lists), positions
+
+    def _merge(self, best: Found, rows: Array, found: Found, positions: Array) -> None:
+        """Take `found`, whose ids are places in `positions`, into these rows of `best`."""
+        gained, keep = self.xp.flatnonzero(found.ids[:, 0] >= 0), best.ids.shape[1]
+        entries = 2**15 if self.name == "cpu" else max(2**20, found.ids.size // 4)
+        for batch in spans(len(gained), entries // keep):
+            ids, scores = (self.take(table, gained[batch]) for table in found)
+            own = self.take(rows, gained[batch])
+            held = Found(*(self.take(table, own) for table in best))
+            merged = self.merge(held, Found(renamed(ids, positions), scores))
+            for table, values in zip(best, merged, strict=True):
+                self.put(table, own, values)
 
 
 def owners(starts: Array) -> Array:
@@ -195,56 +210,13 @@ def neighbourhoods(
 
 
 def renamed(ids: Array, names: Array) -> Array:
-    xp = namespace(ids)
-    return xp.concatenate([names, xp.full(1, -1, np.int32)])[ids]
+    """`names[ids]`, with -1 left as it is."""
+    result = names[ids]
+    result |= ids >> 31
+    return result
 
 
 def _joined(answers: list[Answer]) -> Answer:
     if len(answers) == 1:
         return answers[0]
     return type(answers[0])(*map(namespace(answers[0].ids).concatenate, zip(*answers, strict=True)))
-
-
-def _merge(best: Found, rows: Array, found: Found) -> None:
-    """Take `found` into these rows of `best`. Of equal scores the earlier block's comes first."""
-    xp, keep = namespace(rows), best.ids.shape[1]
-    for batch in spans(len(rows), (2**15 if xp is np else max(2**20, found.ids.size // 4)) // keep):
-        own, new = rows[batch], Found(found.ids[batch], found.scores[batch])
-        if xp is np:
-            ids = np.hstack([best.ids[own], new.ids])
-            scores = np.hstack([best.scores[own], new.scores])
-            scores[ids < 0] = np.nan  # after even an infinite score
-            order = np.arange(len(own))[:, None], np.argsort(scores, kind="stable")[:, :keep]
-            merged = ids[order], np.fmin(scores[order], np.inf)
-        else:
-            merged = _merge_kernel()(*best, own, *new, keep, *map(xp.empty_like, new))
-        best.ids[own], best.scores[own] = merged
-
-
-@functools.cache
-def _merge_kernel() -> Any:
-    """CuPy sorts short rows slowly. Each thread bisects for how many old entries precede it."""
-    import cupy
-
-    return cupy.ElementwiseKernel(
-        "raw int32 old_ids, raw float32 old_scores, raw int64 rows, raw int32 new_ids, "
-        "raw float32 new_scores, int32 keep",
-        "int32 id, float32 score",
-        """
-        const int column = i % keep;
-        const long long old = rows[i / keep] * keep, fresh = i - column;
-        auto precedes = [&](long long a, long long b) {
-            return new_ids[b] < 0 || (old_ids[a] >= 0 && old_scores[a] <= new_scores[b]);
-        };
-        int low = 0, high = column;
-        while (low < high) {
-            const int middle = (low + high) / 2;
-            if (precedes(old + middle, fresh + column - middle - 1)) low = middle + 1;
-            else high = middle;
-        }
-        const long long a = old + low, b = fresh + column - low;
-        id = precedes(a, b) ? old_ids[a] : new_ids[b];
-        score = precedes(a, b) ? old_scores[a] : new_scores[b];
-        """,
-        "knngraph_merge",
-    )

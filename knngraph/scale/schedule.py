@@ -12,7 +12,7 @@ from knngraph.scale.layout import COPIES, ORDINARY, OUTLYING
 from knngraph.scale.site import Job
 from knngraph.scale.store import Piece
 from knngraph.stages.copies import COPIES_NOTICE
-from knngraph.stages.knn import account_of, warn_if_short
+from knngraph.stages.knn import account_of, explain_departures, warn_if_short
 from knngraph.stages.neighbors import Outcome
 from knngraph.stages.prepare import ZERO_ROWS_NOTICE, not_finite
 from knngraph.stages.recall import Estimate
@@ -59,7 +59,9 @@ def run_steps(
         if rows and (each != COPIES or settings.kind == "knn")
     ]
     parts = [part for part, stratum in enumerate(layout["part_strata"]) if stratum in strata]
-    (main,) = run("calibrate", [ORDINARY])
+    (tuned,) = run("calibrate", [ORDINARY])
+    main = Outcome(Effort(**tuned["effort"]), tuned["exact"], Estimate(**tuned["recall"]))
+    explain_departures(settings, job.shape[0] - counts[COPIES], main, progress)
     run("calibrate", strata[1:])
     searched = run("search", parts)
     recalls = [Estimate(**piece) for piece in run("verify", strata)]
@@ -68,8 +70,8 @@ def run_steps(
         run("prune", parts)
         run("merge", range(len(layout["part_strata"])))
     account = account_of(
-        settings, Outcome(Effort(**main["effort"]), main["exact"], recalls[ORDINARY]), recalls,
-        counts[OUTLYING], np.sum([piece["marked"] for piece in searched], axis=0).tolist(),
+        settings, main, recalls, counts[OUTLYING],
+        np.sum([piece["marked"] for piece in searched], axis=0).tolist(),
         sum(piece["scanned_pairs"] for piece in searched), layout["lists"], trained.get("pq_dim"),
     )  # fmt: skip
     return layout.get("entry_point"), account, dict(seconds)

@@ -5,12 +5,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from knngraph.arrays import to_host
 from knngraph.errors import InputError
 from knngraph.graph import Graph
 from knngraph.scale import layout, neighbors, optimize, output
 from knngraph.scale.site import Site
 from knngraph.scale.store import Piece, facts_of
+from knngraph.scale.table import staged
 
 STEPS = {
     step.__name__: step
@@ -53,18 +53,19 @@ class Local:
 
     def run(self, step: str, parts: Iterable[int]) -> Iterator[Piece]:
         """Each piece is written while the next one is being made."""
-        store, writing = self.site.store, list[Future[None]]()
+        store, parts, writing = self.site.store, list(parts), list[Future[None]]()
 
         def save(step: str, part: int, piece: Piece) -> None:
             facts = facts_of(piece)
-            arrays = {name: to_host(value) for name, value in piece.items() if name not in facts}
+            arrays = {name: staged(value) for name, value in piece.items() if name not in facts}
             if writing:
                 writing.pop().result()
             writing.append(writer.submit(store.save, step, part, facts | arrays))
 
+        overlapped = self.site.job.folder and len(parts) > 1
         with ThreadPoolExecutor(1) as writer:
             for part in parts:
-                yield perform(self.site, step, part, save if self.site.job.folder else store.save)
+                yield perform(self.site, step, part, save if overlapped else store.save)
         if writing:
             writing.pop().result()
 

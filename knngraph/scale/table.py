@@ -73,6 +73,15 @@ class Table:
         return out
 
 
+def staged(array: Array) -> Array:
+    """On the host, and if from a GPU then in pinned memory, which fills many times faster."""
+    if namespace(array) is np:
+        return array
+    import cupyx
+
+    return array.get(out=cupyx.empty_pinned(array.shape, array.dtype))
+
+
 def _copy(source: Array, rows: Array, out: Array) -> None:
     if namespace(source) is not np:
         if source.ndim == 2 and source.flags.c_contiguous:  # CuPy copies an element at a time
@@ -83,9 +92,9 @@ def _copy(source: Array, rows: Array, out: Array) -> None:
         import cupyx
 
         with out.device:
-            staged = cupyx.empty_pinned(out.shape, out.dtype)
-            _copy(source, rows, staged)
-            out.set(staged)
+            pinned = cupyx.empty_pinned(out.shape, out.dtype)
+            _copy(source, rows, pinned)
+            out.set(pinned)
             namespace(out).cuda.get_current_stream().synchronize()
     elif source.flags.c_contiguous and source.flags.aligned and source.dtype == out.dtype:
         source.take(rows, axis=0, out=out, mode="clip")  # in any other case it copies all of source

@@ -41,17 +41,21 @@ def solve(search: Search, rows: Array, directly: bool = False) -> Solved:
 
 
 def _solve_batch(search: Search, rows: Array, directly: bool) -> list[Array]:
-    xp, lists = search.space.xp, search.exact.probes
-    probes, remoteness = search.index.ranked(rows, lists)
-    best = search.direct(rows, probes) if directly else search.answer(rows, search.exact, probes)
-    each = xp.arange(len(rows))[:, None]
-    ranks = xp.empty(probes.shape, np.int32)
-    ranks[each, probes] = xp.arange(lists, dtype=np.int32)
-    ranks = ranks[each, search.index.partition.labels[best.ids]]
-    fields = [to_host(best.distances), to_host(ranks)]
-    if remoteness is not None:  # the first list is probed whatever its remoteness
-        fields.append(np.where(fields[1] > 0, to_host(remoteness[each, ranks]), 0))
-    return fields
+    backend, (ranked, yardsticks) = (
+        search.space.backend,
+        search.index.ranked(rows, search.exact.probes),
+    )
+    effort = replace(search.exact, rescan=not directly, direct=directly)
+    ids, distances = search.gathered(rows, effort, ranked.ids)
+    holders = backend.take(search.index.partition.labels, ids)
+    ranks, remoteness = map(to_host, backend.find_ranks(ranked, holders))
+    if yardsticks is None:
+        return [to_host(distances), ranks]
+    with np.errstate(over="ignore", invalid="ignore"):
+        remoteness /= to_host(yardsticks)[:, None] + 2.0**-126
+    # The first list is probed whatever its remoteness, and so is any other if that overflows.
+    remoteness[(ranks == 0) | np.isnan(remoteness)] = 0
+    return [to_host(distances), ranks, remoteness]
 
 
 class Calibration:
@@ -105,10 +109,14 @@ class Calibration:
 
     def _least(self, costs: Array, loss: float) -> float | None:
         """The least limit on `costs` under which enough true neighbours are reached."""
-        ordered = np.sort(costs, axis=None)
+        k, ordered = self._search.k, np.sort(costs, axis=None)
         at = int(self._settings.recall * len(ordered))
+        if at == len(ordered):
+            return None
+        doubtful = np.flatnonzero(costs > ordered[at])  # the few that any limit from here can miss
+        rows, doubtful = doubtful // k, costs.ravel()[doubtful]
         while at < len(ordered):
-            recalls = np.count_nonzero(costs <= ordered[at], axis=1) / self._search.k
+            recalls = 1 - np.bincount(rows[doubtful > ordered[at]], minlength=len(costs)) / k
             if (shortfall := self._shortfall(recalls, loss)) <= 0:
                 return float(ordered[at])
             # The margin shrinks as the recall rises, so go only part of the way.

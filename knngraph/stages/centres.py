@@ -1,11 +1,10 @@
 """Finds the nearest of a table of centres, through the ordinary scan."""
 
-import functools
-
 import numpy as np
 
-from knngraph.arrays import Array, namespace
-from knngraph.backends.protocol import Backend, Found, Lists
+from knngraph.arrays import Array, column, namespace
+from knngraph.backends.protocol import Found, Lists
+from knngraph.stages.space import Space
 
 
 def one_list(members: Array, centre: Array) -> Lists:
@@ -15,27 +14,31 @@ def one_list(members: Array, centre: Array) -> Lists:
     return Lists(centre, starts, xp.asarray(members.astype(np.int32)), len(members))
 
 
-@functools.lru_cache(maxsize=8)
-def _shuffled(count: int) -> Array:
-    return np.random.default_rng(0).permutation(count)
+def shuffled_list(count: int, origin: Array) -> Lists:
+    """Shuffled, so that the first centres scanned give every row a fair bound."""
+    return one_list(np.random.default_rng(0).permutation(count), origin)
 
 
 class CentreTable:
-    def __init__(self, backend: Backend, centres: Array, origin: Array) -> None:
-        self._backend, self._centres = backend, centres
-        # Shuffled, so that the first centres scanned give every row a fair bound.
-        self._panel = backend.pack(centres, one_list(_shuffled(len(centres)), origin))
+    def __init__(self, space: Space, centres: Array, order: Lists | None = None) -> None:
+        self._backend, self._centres = space.backend, centres
+        order = order or shuffled_list(len(centres), space.middle)
+        self._panel = space.backend.pack(centres, order)
 
-    def nearest(
-        self, queries: Array, rows: Array, count: int, inner: bool = False, tolerated: int = 0
+    def roughly_nearest(
+        self, queries: Array, rows: Array, count: int, inner: bool = False
     ) -> Found:
-        """Up to `tolerated` rows may be left with a poor answer, which training can afford."""
-        backend, xp = self._backend, self._backend.xp
-        probes = xp.zeros((len(rows), 1), np.int32)
-        found = backend.scan(queries, rows, self._panel, probes, count, inner)
-        # A bound of 0 says that rounding hid the distance: the row is far from the origin.
-        if not inner and len(again := xp.flatnonzero(found.scores[:, 0] == 0)) > tolerated:
+        probes = self._backend.xp.zeros((len(rows), 1), np.int32)
+        return self._backend.scan(queries, rows, self._panel, probes, count, inner)
+
+    def nearest(self, queries: Array, rows: Array, count: int) -> Found:
+        """By Euclidean distance, with a second look at the rows that are far from the origin."""
+        backend, found = self._backend, self.roughly_nearest(queries, rows, count)
+        # A bound of 0 says that rounding hid the distance. One such alone leaves the order right.
+        if len(again := backend.xp.flatnonzero(column(found.scores, min(1, count - 1)) == 0)):
             direct = backend.view(self._centres, self._panel.lists)
-            sharp = backend.scan(queries, rows[again], direct, probes[again], count, inner)
-            found.ids[again], found.scores[again] = sharp
+            probes = backend.xp.zeros((len(again), 1), np.int32)
+            sharp = backend.scan(queries, backend.take(rows, again), direct, probes, count, False)
+            for table, values in zip(found, sharp, strict=True):
+                backend.put(table, again, values)
         return found

@@ -27,7 +27,8 @@ class Copies:
     def spread(self, per_kept_row: Array, space: Space) -> Array:
         """A table over the kept rows, extended to all the rows of `space`."""
         table = space.xp.empty((len(space), per_kept_row.shape[1]), per_kept_row.dtype)
-        table[self.kept], table[self.surplus] = per_kept_row, per_kept_row[self.originals]
+        space.backend.put(table, self.kept, per_kept_row)
+        space.backend.put(table, self.surplus, space.backend.take(per_kept_row, self.originals))
         return table
 
 
@@ -42,8 +43,9 @@ def copies_to_set_aside(space: Space, hashes: Array, settings: Settings) -> Copi
 def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> Copies | None:
     """Keep the first `allowed` rows of each group, or more if that leaves too few in all."""
     xp = space.xp
+    hashes = hashes.view(np.int64)  # the type that CuPy has other reasons to compile a sort for
     order = xp.argsort(hashes, kind="stable")
-    hashes = hashes[order]
+    hashes = space.backend.take(hashes, order)
     if not count_true(hashes[allowed:] == hashes[:-allowed]):
         return None
     group_starts = xp.searchsorted(hashes, hashes)

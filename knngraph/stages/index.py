@@ -5,11 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from knngraph.arrays import Array, any_in_row
-from knngraph.backends.protocol import Codes, Panel
-from knngraph.stages.centres import CentreTable
+from knngraph.arrays import Array, column
+from knngraph.backends.protocol import Codes, Found, Panel
+from knngraph.stages.centres import CentreTable, shuffled_list
 from knngraph.stages.partition import Partition
-from knngraph.stages.space import Space
+from knngraph.stages.space import TIE, Space
 
 NEAREST_FEW = 0, 3, 7
 
@@ -40,44 +40,41 @@ class Index:
             credit = self.partition.radii[:, None] * min(1, 3 / math.sqrt(centres.shape[1]))
             centres = space.xp.hstack([centres, credit])
             origin = space.xp.hstack([origin, space.xp.zeros_like(credit[:1])])
-        return CentreTable(space.backend, centres, origin)
+        return CentreTable(space, centres, shuffled_list(len(centres), origin))
 
     @cached_property
     def _lengths(self) -> Array:
         space = self.space
         return space.distances_to(space.xp.zeros_like(space.middle), "euclidean")
 
-    def ranked(self, rows: Array, count: int) -> tuple[Array, Array | None]:
-        """The `count` most promising lists for each of `rows`, best first, and their remoteness.
+    def ranked(self, rows: Array, count: int) -> tuple[Found, Array | None]:
+        """At least the `count` most promising lists for each of `rows`, and each row's yardstick.
 
-        That is a centre's distance over that of the row's nearest few. A row deep inside a list
-        sees it rise quickly, and needs few probes. Inner products have no such measure.
+        That is the sum of its distances from a few near centres. A list's *remoteness* is its
+        centre's distance over the yardstick. A row deep inside a list sees it rise quickly, and
+        needs few probes. Inner products have no such measure.
         """
         space = self.space
         if space.inner:
             queries = space.xp.hstack([space.x[rows], self._lengths[rows, None]])
             every = space.xp.arange(len(rows), dtype=np.int32)
-            return self._centres.nearest(queries, every, count, inner=True).ids, None
+            return self._centres.roughly_nearest(queries, every, count, inner=True), None
         if len(self.lists) <= NEAREST_FEW[-1]:
-            return self._centres.nearest(space.x, rows, count).ids, None
-        ids, distances = self._centres.nearest(space.x, rows, max(count, NEAREST_FEW[-1] + 1))
-        first, second, third = (distances[:, rank, None] for rank in NEAREST_FEW)
-        with np.errstate(over="ignore", invalid="ignore"):
-            return ids[:, :count], distances[:, :count] / ((first + second + third) / 3 + 2.0**-126)
+            return self._centres.nearest(space.x, rows, count), None
+        found = self._centres.nearest(space.x, rows, max(count, NEAREST_FEW[-1] + 1))
+        first, second, third = (column(found.scores, rank) for rank in NEAREST_FEW)
+        with np.errstate(over="ignore"):
+            return found, first + second + third
 
     def probes(self, rows: Array, count: int, reach: float | None = None) -> Array:
         """The `count` best lists, with -1 for those whose remoteness is beyond `reach`."""
-        ranked, remoteness = self.ranked(rows, count)
-        xp = self.space.xp
-        if reach is None:
-            probes = xp.ascontiguousarray(ranked)
-        else:
-            probes = xp.where(xp.greater(remoteness, reach), np.int32(-1), ranked)
-            probes[:, 0] = ranked[:, 0]
-        if not self.space.inner and (reach is not None or probes.shape[1] < len(self.lists)):
-            # A row's twins are in its own list, which a later round or a cut may have put behind.
-            own = self.partition.labels[rows]
-            if len(behind := xp.flatnonzero(probes[:, 0] != own)):
-                missing = behind[~any_in_row(probes[behind] == own[behind, None])]
-                probes[missing, -1] = own[missing]
-        return probes
+        backend, (ranked, yardsticks) = self.space.backend, self.ranked(rows, count)
+        if self.space.inner or (reach is None and count == len(self.lists)):
+            return ranked.ids
+        limits = None
+        if reach is not None and yardsticks is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                limits = yardsticks * (reach * (1 + TIE))
+        # A row's twins are in its own list, which a later round or a cut may have put behind.
+        own = backend.take(self.partition.labels, rows)
+        return backend.choose_probes(ranked, limits, own, count)

@@ -2,60 +2,71 @@
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, to_host
-from knngraph.backends.protocol import Lists
+from knngraph.arrays import Array, to_host
+from knngraph.backends.protocol import Found, Lists
 from knngraph.sampler import WeightedSampler
-from knngraph.stages.centres import CentreTable
+from knngraph.stages.centres import CentreTable, shuffled_list
 from knngraph.stages.space import Space
 
 ROWS_PER_CENTRE = 64
 SEEDING_ROUNDS = 3
-ROUNDS = 4
+ROUNDS_BY_CENTRES = {512: 4, 2: 2, 1: 1}
+"""Few centres mean a short search, on which further rounds would save less than they cost."""
 FAR = 4
 """A row this many times the median distance from its centre does not belong there."""
 
 
 def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> Array:
     """At most `count` centres for `rows`."""
-    xp, x = space.xp, space.x
-    drawn = rng.choice(len(rows), min(len(rows), ROWS_PER_CENTRE * count), replace=False)
-    sample = rows[xp.asarray(drawn)]
-    members = to_host(sample)  # The sample is small, so its bookkeeping is quicker on the host.
+    backend, xp, x = space.backend, space.xp, space.x
+    size = min(len(rows), ROWS_PER_CENTRE * count)
+    one_a_stretch = (np.arange(size) * len(rows) + rng.integers(len(rows), size=size)) // size
+    sample = backend.take(rows, xp.asarray(one_a_stretch))
 
-    def assign(centres: Array) -> tuple[Array, Array]:
-        table = CentreTable(space.backend, centres, space.middle)
-        found = table.nearest(x, sample, 1, tolerated=len(centres) + len(sample) // 50)
-        return to_host(found.ids)[:, 0], to_host(found.scores)[:, 0]
+    def sampled(places: Array) -> Array:
+        return backend.take(x, backend.take(sample, xp.asarray(places)))
+
+    def assign(centres: Array, order: Lists | None = None) -> tuple[Found, Array]:
+        """Also some of the distances, on the host."""
+        table = CentreTable(space, centres, order)
+        found = table.roughly_nearest(x, sample, 1)
+        # Seeds lie on their centres. Training can afford a few more that rounding put there.
+        if np.mean((some := _some(found.scores[:, 0])) == 0) > len(centres) / size + 0.03:
+            found = table.nearest(x, sample, 1)
+            some = _some(found.scores[:, 0])
+        return found, some
 
     sampler = WeightedSampler(int(rng.integers(2**63)))
     per_round = -(-count // SEEDING_ROUNDS)
-    seeds = members[:per_round]
+    seeds = rng.choice(size, min(size, per_round), replace=False)
     while len(seeds) < count:
-        distances = assign(x[xp.asarray(seeds)])[1]
-        if not (ceiling := quantile(distances, 0.75)):
+        found, some = assign(sampled(seeds))
+        if not (ceiling := _quantile(some, 0.75)):
             break
-        weights = (np.minimum(distances, ceiling) / ceiling) ** 2
-        seeds = np.append(seeds, members[sampler.draw(weights, min(per_round, count - len(seeds)))])
+        weights = (np.minimum(to_host(found.scores)[:, 0], ceiling) / ceiling) ** 2
+        seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
 
-    centres = x[xp.asarray(seeds)]
-    for _ in range(ROUNDS if count > 1 else 1):
-        labels, distances = assign(centres)
-        near = ~is_far(distances)
-        labels = labels[near].astype(np.min_scalar_type(count))  # 16 bits sort in linear time
-        starts = np.append(0, np.bincount(labels, minlength=len(centres)).cumsum())
-        grouped = members[near][np.argsort(labels, kind="stable")]
-        lists = Lists(centres, xp.asarray(starts), xp.asarray(grouped), len(grouped))
-        centres = space.backend.means(x, lists)
+    centres, order = sampled(seeds), shuffled_list(len(seeds), space.middle)
+    for _ in range(next(rounds for least, rounds in ROUNDS_BY_CENTRES.items() if count >= least)):
+        found, some = assign(centres, order)
+        labels = xp.where(found.scores[:, 0] > _far_limit(some), -1, found.ids[:, 0])
+        centres = backend.means(x, sample, labels, centres)
     return centres
 
 
 def is_far(distances: Array) -> Array:
-    limit = min(FAR * quantile(distances, 0.5), float(np.finfo(np.float32).max))
-    return namespace(distances).greater(distances, limit)
+    return distances > _far_limit(_some(distances))
 
 
-def quantile(distances: Array, share: float) -> float:
-    """Estimated over the distances that are positive and finite; 0 if it meets none."""
-    sample = np.sort(to_host(distances[:: len(distances) // 2048 | 1]))
-    sample = sample[(sample > 0) & (sample < np.inf)]
-    return float(sample[int(share * len(sample))]) if len(sample) else 0.0
+def _some(distances: Array) -> Array:
+    return np.sort(to_host(distances[:: len(distances) // 2048 | 1]))
+
+
+def _far_limit(ordered: Array) -> float:
+    return min(FAR * _quantile(ordered, 0.5), float(np.finfo(np.float32).max))
+
+
+def _quantile(ordered: Array, share: float) -> float:
+    """Of the distances that are positive and finite; 0 if there are none."""
+    ordered = ordered[(ordered > 0) & (ordered < np.inf)]
+    return float(ordered[int(share * len(ordered))]) if len(ordered) else 0.0

@@ -8,6 +8,7 @@ import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.errors import RecallWarning
+from knngraph.progress import Progress
 from knngraph.settings import Settings
 from knngraph.stages.clock import Clock
 from knngraph.stages.copies import Copies
@@ -36,7 +37,7 @@ class Knn:
 
 def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, clock: Clock) -> Knn:
     """`space` holds only the rows that `copies` kept."""
-    rng = np.random.default_rng(settings.seed)
+    rng, take = np.random.default_rng(settings.seed), space.backend.take
     space.backend.anticipate(space.x, space.metric)
     small = len(space) < LEAST_TRAINING_ROWS
     exact = small or settings.algo == "exact"
@@ -44,8 +45,8 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
         n_lists = None if small else settings.n_lists
         parts = partition(space, min(n_lists or list_count(len(space), exact), len(space)), rng)
         order = parts.lists.rows
-        far = parts.outlying[order]
-        ordinary, outlying = order[~far], order[far]
+        far = take(parts.outlying, order)
+        ordinary, outlying = (take(order, space.xp.flatnonzero(mask)) for mask in (~far, far))
         if len(ordinary) < len(outlying):
             ordinary, outlying = order, order[:0]
     codes = None
@@ -65,11 +66,7 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
 
     table = NeighborTable(search, settings, clock, rng, with_long_lists)
     main = table.fill_stratum(ordinary, LEAST_SAMPLE, exact)
-    tuned = settings.n_lists or settings.n_probes or settings.pq_dim or settings.refine_ratio
-    if small and settings.algo != "exact" and (tuned or settings.algo != "auto"):
-        clock.progress.notice(f"{len(space):,} rows are too few to train on: searching exactly")
-    elif codes and not (main.effort.coded or main.exact):
-        clock.progress.notice("the codes are too coarse for this data: scanning 16-bit residuals")
+    explain_departures(settings, len(space), main, clock.progress)
     recalls = [main.recall]
     if len(outlying):
         recalls.append(table.fill_stratum(outlying, LEAST_OUTLYING_SAMPLE, main.exact).recall)
@@ -87,6 +84,16 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
         search.scanned_pairs, len(search.index.lists), len(codes.codebook) if codes else None,
     )  # fmt: skip
     return Knn(table.ids, table.distances, order, account)
+
+
+def explain_departures(settings: Settings, rows: int, main: Outcome, progress: Progress) -> None:
+    """Say why the algorithm that ran is not the one asked for."""
+    tuned = settings.n_lists or settings.n_probes or settings.pq_dim or settings.refine_ratio
+    if rows < LEAST_TRAINING_ROWS:
+        if settings.algo != "exact" and (tuned or settings.algo != "auto"):
+            progress.notice(f"{rows:,} rows are too few to train on: searching exactly")
+    elif settings.algo in ("auto", "ivf-pq") and not (main.effort.coded or main.exact):
+        progress.notice("the codes are too coarse for this data: scanning 16-bit residuals")
 
 
 def account_of(

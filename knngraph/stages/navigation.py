@@ -28,29 +28,29 @@ def navigation_edges(
     `among` narrows the rows, and the targets of their long edges, from all of `space`.
     """
     rows, targets = among or (space.rows, space.rows)
-    xp, n, backend = space.xp, len(rows), space.backend
+    xp, n, backend, take = space.xp, len(rows), space.backend, space.backend.take
     groups = next(sizes for least, sizes in GROUPS_BY_DEGREE.items() if degree >= least)
     # The rows of a part are all near one another, and would share too few exits.
     per_draw = min(-(-n // LEAST_DRAWS), ROWS_PER_DRAW) if among else ROWS_PER_DRAW
     draws = -(-n // per_draw)
     noise = _noise(space, 2 * n + draws * sum(groups), seed)
     ring, shuffled = (xp.argsort(noise[at : at + n], kind="stable") for at in (0, n))
-    drawn = targets[noise[2 * n :] % len(targets)]
+    drawn = take(targets, noise[2 * n :] % len(targets))
 
-    edges = xp.empty((n, 1 + len(groups)), np.int32)
-    edges[ring, 0] = rows[xp.roll(ring, -1)]
-    queries, probes = rows[shuffled], (xp.arange(n, dtype=np.int32) // per_draw)[:, None]
+    edges = xp.empty((1 + len(groups), n), np.int32)
+    backend.put(edges[0], ring, take(rows, xp.roll(ring, -1)))
+    queries, probes = take(rows, shuffled), (xp.arange(n, dtype=np.int32) // per_draw)[:, None]
     remote = _remote_rows(space, drawn[:REMOTE_SAMPLE]) if groups else drawn
     for column, size in enumerate(groups, start=1):
         if len(remote) and column <= len(groups) // 3:
-            edges[:, column] = remote[noise[(column - 1) * n :][:n] % len(remote)]
+            edges[column] = take(remote, noise[(column - 1) * n :][:n] % len(remote))
             continue
         members, drawn = drawn[: draws * size], drawn[draws * size :]
-        starts = xp.arange(draws + 1, dtype=np.int64) * size
+        starts = xp.asarray(np.arange(draws + 1) * size)
         panel = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
         found = backend.scan(space.x, queries, panel, probes, 1, space.inner)
-        edges[shuffled, column] = found.ids[:, 0]
-    return edges
+        backend.put(edges[column], shuffled, found.ids[:, 0])
+    return edges.T
 
 
 def _remote_rows(space: Space, sample: Array) -> Array:
@@ -58,7 +58,7 @@ def _remote_rows(space: Space, sample: Array) -> Array:
     random group, so the smallest groups give up their edges to them."""
     only = space.xp.zeros((len(sample), 1), np.int32)
     away = space.backend.refine(space.x, sample, space.middle, only, 1, "euclidean", False)
-    remote = sample[is_far(away.distances[:, 0])]
+    remote = space.backend.take(sample, space.xp.flatnonzero(is_far(away.distances[:, 0])))
     return remote if 1000 * len(remote) > len(sample) else remote[:0]
 
 

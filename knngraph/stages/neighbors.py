@@ -16,7 +16,7 @@ from knngraph.settings import MOST_CANDIDATES, Settings
 from knngraph.stages.calibrate import Calibration, Solved, solve
 from knngraph.stages.clock import Clock
 from knngraph.stages.recall import Estimate, row_recalls
-from knngraph.stages.search import Effort, Mark, Search
+from knngraph.stages.search import Answers, Effort, Mark, Search
 
 LEAST_SAMPLE, LEAST_OUTLYING_SAMPLE, MOST_SAMPLE = 600, 300, 4000
 ROWS_PER_SAMPLED_ROW = 600
@@ -56,14 +56,8 @@ class NeighborTable:
 
     def fill(self, rows: Array, effort: Effort) -> None:
         self._clock.progress.stage("search", len(rows))
-        self._search.marks[:, rows] = False  # calibration leaves its own
-        for batch, best in self._search.batches(rows, effort):
-            with self._clock.part("refine"):
-                filled = rows[batch]
-                self.ids[filled] = best.ids
-                if self.distances is not None:
-                    self.distances[filled] = best.distances
-            self._clock.progress.advance(len(filled))
+        self._search.forget(rows)  # calibration leaves its own marks
+        self._search.answer(rows, effort, Answers(self.ids, self.distances), rows)
 
     def fill_stratum(self, rows: Array, least_sample: int, exact: bool) -> Outcome:
         search, settings = self._search, self._settings
@@ -101,15 +95,14 @@ class NeighborTable:
         return self._fill_exactly(rows, least_sample)
 
     def _draw(self, rows: Array, count: int) -> Array:
-        return rows[
-            self._search.space.xp.asarray(self._rng.choice(len(rows), count, replace=False))
-        ]
+        space, drawn = self._search.space, self._rng.choice(len(rows), count, replace=False)
+        return space.backend.take(rows, space.xp.asarray(drawn))
 
     def _verify(self, sample: Solved, rows: int) -> Estimate:
         with self._clock.stage("verify"):
-            stored = self._search.space.nearest_of(
-                sample.rows, self.ids[sample.rows], self._search.k
-            )
+            space = self._search.space
+            ids = space.backend.take(self.ids, sample.rows)
+            stored = space.nearest_of(sample.rows, ids, self._search.k)
             return Estimate.of(row_recalls(stored.distances, sample.distances), rows)
 
     def _fill_exactly(self, rows: Array, sample_size: int) -> Outcome:

@@ -29,8 +29,10 @@ def by_priority(pruned: Array, incoming: Array, forced: Array | None) -> list[Ar
 def sort_edges(space: Space, ids: Array, order: Array) -> Array:
     """Sorts each row of `ids` in place by distance, and returns the distances. Taking near rows
     together, in `order`, keeps their shared neighbours in the cache."""
-    distances = space.xp.empty(ids.shape, np.float32)
+    backend, distances = space.backend, space.xp.empty(ids.shape, np.float32)
     for batch in spans(len(order), space.batch_rows(12 * ids.shape[1])):
         rows = order[batch]
-        ids[rows], distances[rows], _ = space.nearest_of(rows, ids[rows], ids.shape[1])
+        best = space.nearest_of(rows, backend.take(ids, rows), ids.shape[1])
+        backend.put(ids, rows, best.ids)
+        backend.put(distances, rows, best.distances)
     return distances

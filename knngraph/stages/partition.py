@@ -39,31 +39,31 @@ def list_count(n: int, exact: bool) -> int:
 
 
 def partition(space: Space, n_lists: int, rng: np.random.Generator) -> Partition:
-    xp, mean_length = space.xp, len(space) / n_lists
+    xp, take, mean_length = space.xp, space.backend.take, len(space) / n_lists
     centres, labels, residuals = _cluster(space, mean_length, rng)
 
     sequence = _by_region(space, centres)
     sizes = tally(labels, len(centres))
     outlying = find_outlying(space, centres, labels, residuals, sizes, mean_length)
-    keys = xp.asarray(np.argsort(sequence) << 32)[labels] | residuals.view(np.int32)
+    keys = take(xp.asarray(np.argsort(sequence) << 32), labels)
+    keys |= residuals.view(np.int32)
     rows = xp.argsort(keys, kind="stable").astype(np.int32)
 
     parent, starts = cut_lists(sizes[sequence], mean_length)
-    lists = Lists(
-        centres[xp.asarray(sequence[parent])], xp.asarray(starts), rows, int(np.diff(starts).max())
-    )
-    labels[rows] = xp.searchsorted(lists.starts, space.rows, side="right") - 1
-    radii = residuals[rows[lists.starts[1:] - 1]]
-    return Partition(lists, np.diff(starts), labels, radii, outlying)
+    centres, sizes = take(centres, xp.asarray(sequence[parent])), np.diff(starts)
+    lists = Lists(centres, xp.asarray(starts), rows, int(sizes.max()))
+    space.backend.put(labels, rows, xp.searchsorted(lists.starts[1:], space.rows, side="right"))
+    radii = take(residuals, take(rows, xp.asarray(starts[1:] - 1)))
+    return Partition(lists, sizes, labels, radii, outlying)
 
 
 def _by_region(space: Space, centres: Array) -> Array:
     """An order that keeps near lists together, so that a batch of rows visits few of them."""
     if len(centres) <= 8 * LISTS_PER_REGION:
         return np.arange(len(centres))
-    regions = CentreTable(space.backend, centres[::LISTS_PER_REGION].copy(), space.middle)
+    regions = CentreTable(space, centres[::LISTS_PER_REGION].copy())
     every = space.xp.arange(len(centres), dtype=np.int32)
-    found = regions.nearest(centres, every, 1, tolerated=len(centres))
+    found = regions.roughly_nearest(centres, every, 1)
     return np.argsort(to_host(found.ids[:, 0]), kind="stable")
 
 
@@ -73,9 +73,9 @@ def find_outlying(
     xp, isolation = space.xp, residuals.copy()
     if len(centres) > 1 and (is_short := sizes < SHORTEST * mean_length).any():
         # A row with a centre nearly to itself is judged by the next one.
-        alone = xp.flatnonzero(xp.asarray(is_short)[labels]).astype(np.int32)
-        table = CentreTable(space.backend, centres, space.middle)
-        isolation[alone] = table.nearest(space.x, alone, 2).scores[:, 1]
+        alone = xp.flatnonzero(space.backend.take(xp.asarray(is_short), labels)).astype(np.int32)
+        table = CentreTable(space, centres)
+        space.backend.put(isolation, alone, table.nearest(space.x, alone, 2).scores[:, 1])
     return is_far(isolation)
 
 
@@ -91,26 +91,29 @@ def cut_lists(sizes: Array, mean_length: float) -> tuple[Array, Array]:
 
 def _cluster(space: Space, mean_length: float, rng: np.random.Generator) -> tuple[Array, ...]:
     """The centres, and each row's centre and distance from it."""
-    xp = space.xp
+    backend, xp = space.backend, space.xp
     labels, residuals = xp.empty(len(space), np.int32), xp.empty(len(space), np.float32)
     tables: list[Array] = []
     groups = [space.rows]
     while groups and len(tables) < MOST_ROUNDS:
         rows = groups.pop(0)
         centres = kmeans(space, rows, max(1, round(len(rows) / mean_length)), rng)
-        found = CentreTable(space.backend, centres, space.middle).nearest(space.x, rows, 1)
+        found = CentreTable(space, centres).nearest(space.x, rows, 1)
         label, distance = found.ids[:, 0], found.scores[:, 0]
-        labels[rows], residuals[rows] = label + sum(map(len, tables)), distance
+        backend.put(labels, rows, label + sum(map(len, tables)))
+        backend.put(residuals, rows, distance)
         tables.append(centres)
         if len(centres) == 1 < len(tables):
             continue
 
         far = is_far(distance)
-        sizes = tally(xp.where(far, len(centres), label), len(centres) + 1)
+        label = xp.where(far, len(centres), label)
+        sizes = tally(label, len(centres) + 1)
         if sizes[-1]:
-            groups.append(rows[far])
+            groups.append(backend.take(rows, xp.flatnonzero(far)))
         is_long = sizes[:-1] > LONGEST * mean_length
         # If a second try has left most of its rows crowded, so would a third.
         if is_long.any() and (len(tables) == 1 or 2 * sizes[:-1][is_long].sum() < len(rows)):
-            groups.append(rows[xp.asarray(is_long)[label] & ~far])
+            crowded = backend.take(xp.asarray(np.append(is_long, False)), label)
+            groups.append(backend.take(rows, xp.flatnonzero(crowded)))
     return xp.concatenate(tables), labels, residuals

@@ -102,7 +102,7 @@ def prepare(values: Array, metric: Metric, backend: Backend, progress: Progress)
         unit, zero_rows = _on_the_sphere(x, peaks, backend, progress)
         return Prepared(Space(backend, unit, metric), backend.survey(unit)[1], zero_rows)
     _refuse_unfit(x, largest, metric)
-    smallest = float(xp.where(peaks > 0, peaks, 1).min())
+    smallest = float(peaks.min()) or float(xp.where(peaks > 0, peaks, 1).min())
     if smallest < 2.0**-90:  # CuPy's cast would flush the subnormal values
         x = xp.asarray(to_host(x).astype(np.float64, copy=False))
     elif smallest < SAFE_PEAKS[0] or largest > SAFE_PEAKS[1]:

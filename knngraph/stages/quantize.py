@@ -29,7 +29,8 @@ def train_codebook(
     """Lloyd's rounds in every subspace at once, started from the first rows of a sample."""
     backend, xp, (n, d) = space.backend, space.xp, space.x.shape
     sample = xp.asarray(rng.choice(n, min(n, rows), replace=False).astype(np.int32))
-    residuals = space.x[sample] - partition.lists.centres[partition.labels[sample]]
+    centres = backend.take(partition.lists.centres, backend.take(partition.labels, sample))
+    residuals = backend.take(space.x, sample) - centres
     directions = xp.empty(residuals.shape, np.float32)
     backend.normalize(residuals, backend.survey(residuals)[0], directions)
 

@@ -5,13 +5,13 @@ about the true one; then, if rounding could have hidden a neighbour, to many mor
 last to direct differences.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
+from knngraph.arrays import Array, column, spans
 from knngraph.backends.protocol import Found, Panel, Refined
 from knngraph.stages.clock import Clock
 from knngraph.stages.index import Index
@@ -29,6 +29,13 @@ class Effort:
     """Whether a row in doubt may go on to a finer panel."""
     reach: float | None = None
     """Lists more remote than this (see `Index.ranked`) are left out of the probes."""
+    direct: bool = False
+    """Whether the scan takes direct differences, which leave no doubt."""
+
+
+class Answers(NamedTuple):
+    ids: Array
+    distances: Array | None
 
 
 class Mark(IntEnum):
@@ -51,53 +58,90 @@ class Search:
     def is_exact(self, effort: Effort) -> bool:
         return replace(effort, candidates=self.exact.candidates) == self.exact
 
-    def batches(self, rows: Array, effort: Effort) -> Iterator[tuple[slice, Refined]]:
-        per_row = 16 * effort.probes + 8 * (effort.candidates + self.k)
-        per_row += 3 * self.space.x[0].nbytes if self.space.inner else 0
-        count = -(-len(rows) // max(1, self.space.batch_rows(per_row)))
-        for batch in spans(len(rows), -(-len(rows) // max(1, count))):
-            yield batch, self.answer(rows[batch], effort)
-
-    def gathered(self, rows: Array, effort: Effort) -> tuple[Array, Array]:
+    def gathered(
+        self, rows: Array, effort: Effort, probes: Array | None = None
+    ) -> tuple[Array, Array]:
         xp = self.space.xp
         ids, distances = (xp.empty((len(rows), self.k), dtype) for dtype in (np.int32, np.float32))
-        for batch, best in self.batches(rows, effort):
-            ids[batch], distances[batch] = best.ids, best.distances
+        places = xp.arange(len(rows), dtype=np.int32)
+        self.answer(rows, effort, Answers(ids, distances), places, probes)
         return ids, distances
 
-    def answer(self, rows: Array, effort: Effort, probes: Array | None = None) -> Refined:
-        index, clock, xp = self.index, self._clock, self.space.xp
-        with clock.part("probe"):
-            probes = index.probes(rows, effort.probes, effort.reach) if probes is None else probes
+    def answer(
+        self, rows: Array, effort: Effort, table: Answers, places: Array,
+        probes: Array | None = None,
+    ) -> None:  # fmt: skip
+        """Write the neighbours of `rows` into those `places` of `table`.
+
+        The few rows that need more wait for the last batch, since a pass costs much even for few.
+        """
+        xp, take, batches = self.space.xp, self.space.backend.take, self._batches(len(rows), effort)
+        if probes is None and len(batches) == 1:
+            probes = self._probes(rows, effort)
+        doubts, shorts = xp.zeros((2, len(rows)), np.bool_)
+        for batch in batches:
+            own = self._probes(rows[batch], effort) if probes is None else probes[batch]
+            self._attempt(
+                rows[batch], own, effort, table, places[batch], doubts[batch], shorts[batch]
+            )
+            del own
+
+        with self._clock.part("complete"):
+            if self.is_exact(effort):
+                self._mark(Mark.EXACT, rows)
+            if len(again := xp.flatnonzero(doubts)):
+                doubted, kept = take(rows, again), None if probes is None else take(probes, again)
+                self._mark(Mark.RESCANNED, doubted)
+                self.answer(doubted, self._finer(effort), table, take(places, again), kept)
+            further = replace(effort, probes=min(4 * effort.probes, self.exact.probes), reach=None)
+            if further != effort and len(again := xp.flatnonzero(shorts)):
+                short = take(rows, again)
+                self._mark(Mark.SHORT, short)
+                self.answer(short, further, table, take(places, again))
+
+    def _batches(self, count: int, effort: Effort) -> list[slice]:
+        per_row = 16 * effort.probes + 8 * (effort.candidates + self.k)
+        per_row += 3 * self.space.x[0].nbytes if self.space.inner else 0
+        batches = -(-count // max(1, self.space.batch_rows(per_row)))
+        return list(spans(count, -(-count // max(1, batches))))
+
+    def _probes(self, rows: Array, effort: Effort) -> Array:
+        with self._clock.part("probe"):
+            return self.index.probes(rows, effort.probes, effort.reach)
+
+    def _attempt(
+        self, rows: Array, probes: Array, effort: Effort, table: Answers, places: Array,
+        doubts: Array, shorts: Array,
+    ) -> None:  # fmt: skip
+        """One scan and refine, which sets the two masks. A short row is never in doubt."""
+        index, clock, backend = self.index, self._clock, self.space.backend
         if not clock.running:
-            self.scanned_pairs += int(self._sizes[probes].sum())
+            self.scanned_pairs += int(backend.take(self._sizes, probes).sum())
         with clock.part("scan"):
-            panel = index.coded if effort.coded else index.narrowed
+            panel = (
+                index.direct if effort.direct else index.coded if effort.coded else index.narrowed
+            )
             found = self.scan(rows, panel, probes, effort.candidates)
         with clock.part("refine"):
             best = self.space.nearest_of(rows, found.ids, self.k)
-        with clock.part("complete"):
+            backend.put(table.ids, places, best.ids)
+            if table.distances is not None:
+                backend.put(table.distances, places, best.distances)
             if effort.rescan:
-                doubts = (self.coarse if effort.coded else self._unproven)(found, best)
-                del found
-                if len(again := xp.flatnonzero(doubts)):
-                    finer = self._finer(rows[again], probes[again], effort)
-                    best.ids[again], best.distances[again] = finer.ids, finer.distances
-            short = xp.flatnonzero(best.ids[:, -1] < 0)
-            further = replace(effort, probes=min(4 * effort.probes, self.exact.probes), reach=None)
-            if len(short) and further != effort:
-                best.ids[short], best.distances[short] = self.gathered(rows[short], further)
-                self.marks[Mark.SHORT][rows[short]] = True
-            if self.is_exact(effort):
-                self.marks[Mark.EXACT][rows] = True
-        return best
+                doubts |= (self.coarse if effort.coded else self._unproven)(found, best)
+            shorts |= best.ids[:, -1] < 0
+        if not clock.running:
+            clock.progress.advance(len(rows))
+
+    def _mark(self, mark: Mark, rows: Array, value: bool = True) -> None:
+        self.space.backend.put(self.marks[mark], rows, self.space.xp.full(len(rows), value))
+
+    def forget(self, rows: Array) -> None:
+        for mark in Mark:
+            self._mark(mark, rows, False)
 
     def scan(self, rows: Array, panel: Panel, probes: Array, keep: int) -> Found:
         return self.space.backend.scan(self.space.x, rows, panel, probes, keep, self.space.inner)
-
-    def direct(self, rows: Array, probes: Array) -> Refined:
-        found = self.scan(rows, self.index.direct, probes, self.exact.candidates)
-        return self.space.nearest_of(rows, found.ids, self.k)
 
     def coarse(self, found: Found, best: Refined) -> Array:
         """Rows whose codes said little. Many winners among the last candidates mean that more lie
@@ -105,30 +149,22 @@ class Search:
         doubts = best.late > self.k // 8
         if self.space.inner:
             return doubts
-        kth = best.distances[:, -1]
-        return (doubts | (self._as_distance(found.scores[:, 0]) > kth)) & (kth > 0)
+        first, kth = self._as_distance(column(found.scores, 0)), column(best.distances, -1)
+        return (doubts | (first > kth)) & (kth > 0)
 
     def _as_distance(self, scores: Array) -> Array:
         return scores * scores / 2 if self.space.metric == "cosine" else scores
 
     def _unproven(self, found: Found, best: Refined) -> Array:
         """Rows for which something that the scan left out could be nearer than the k-th."""
-        bound, kth = self._as_distance(found.scores[:, -1]), best.distances[:, -1]
-        short = bound < kth * (1 - TIE)
-        return short & (bound < kth * (1 + TIE)) if self.space.inner else short
+        bound, kth = self._as_distance(column(found.scores, -1)), column(best.distances, -1)
+        beyond = kth * (1 - TIE) > bound
+        return beyond & (kth * (1 + TIE) > bound) if self.space.inner else beyond
 
-    def _finer(self, rows: Array, probes: Array, effort: Effort) -> Refined:
-        self.marks[Mark.RESCANNED][rows] = True
-        finer = self._next_effort(effort)
-        if finer is None:
-            return self.direct(rows, probes)
-        size = self.space.batch_rows(16 * finer.candidates)
-        parts = [self.answer(rows[part], finer, probes[part]) for part in spans(len(rows), size)]
-        return Refined(*map(self.space.xp.concatenate, zip(*parts, strict=True)))
-
-    def _next_effort(self, effort: Effort) -> Effort | None:
-        """What a row that `effort` left in doubt gets next; None for direct differences."""
+    def _finer(self, effort: Effort) -> Effort:
+        """What a row that `effort` left in doubt gets next."""
         if effort.coded:
             return replace(effort, coded=False, candidates=self.exact.candidates)
-        wide = max(WIDE_CANDIDATES, 4 * self.k)
-        return replace(effort, candidates=wide) if effort.candidates < wide else None
+        if effort.candidates < (wide := max(WIDE_CANDIDATES, 4 * self.k)):
+            return replace(effort, candidates=wide)
+        return replace(effort, candidates=self.exact.candidates, rescan=False, direct=True)

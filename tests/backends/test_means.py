@@ -13,7 +13,10 @@ def test_means_are_summed_in_float64_and_empty_lists_stay(backend, d, magnitude)
     expected = before.astype("f8")
     for index in set(owners(lists)):
         expected[index] = x[lists.rows[owners(lists) == index]].mean(0, "f8")
-    means = call(backend, "means", x, lists)
+    labels = np.append(owners(lists), [-1, -1]).astype("i4")
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    rows = np.append(lists.rows, lists.rows[:2])
+    means = call(backend, "means", x, rows[shuffled], labels[shuffled], lists.centres)
     assert means.dtype == x.dtype
     tolerance = 1.2e-7 if x.dtype == "f4" else 1e-14
     np.testing.assert_allclose(means, expected, rtol=0, atol=tolerance * np.abs(x).max())

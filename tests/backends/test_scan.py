@@ -115,3 +115,19 @@ def test_the_only_list_is_scanned_once_however_many_probes_are_empty(backend, ki
     x, lists = clustered([200], 40)
     probes = np.array([[0, -1, -1]] * 5, "i4")
     check_selection(backend, x[:5], make_panel(backend, kind, x, lists), lists, probes, 9, False)
+
+
+@either_panel
+@either_score
+@pytest.mark.parametrize(("keep", "columns"), [(1, 1), (20, 1), (20, 4)])
+def test_rows_over_their_ceiling_are_left_out(backend, kind, inner, keep, columns):
+    x, lists = clustered([900, 0, 700, 150], 40)
+    panel, probes = make_panel(backend, kind, x, lists), random_probes(60, lists, columns)
+    rows = np.arange(60, dtype="i4")
+    ids, scores = call(backend, "scan", x, rows, panel, probes, keep, inner)
+    ceilings = scores[rows, rows % keep]  # so a row that is just at its ceiling stays
+    ceilings[::3], ceilings[1::9] = np.inf, scores[1::9, 0] - 1
+    found = call(backend, "scan", x, rows, panel, probes, keep, inner, ceilings)
+    kept = scores <= ceilings[:, None]
+    np.testing.assert_array_equal(found[0], np.where(kept, ids, -1))
+    np.testing.assert_array_equal(found[1], np.where(kept, scores, np.inf))

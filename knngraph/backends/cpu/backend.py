@@ -11,8 +11,10 @@ from knngraph.backends.cpu.distinct import first_distinct
 from knngraph.backends.cpu.encode import encode
 from knngraph.backends.cpu.loops import Workers
 from knngraph.backends.cpu.means import centre_codewords, means
+from knngraph.backends.cpu.merge import merge
 from knngraph.backends.cpu.normalize import normalize
 from knngraph.backends.cpu.panels import RowPanel, decode, pack
+from knngraph.backends.cpu.probes import choose_probes, find_ranks
 from knngraph.backends.cpu.prune import prune
 from knngraph.backends.cpu.refine import refine
 from knngraph.backends.cpu.reverse import reverse
@@ -50,8 +52,20 @@ class CpuBackend:
     def normalize(self, x: Array, peaks: Array, out: Array) -> None:
         normalize(self._workers, x, peaks, out)
 
-    def means(self, x: Array, lists: Lists) -> Array:
-        return means(self._workers, x, lists)
+    def take(self, table: Array, rows: Array) -> Array:
+        return table[rows]
+
+    def put(self, table: Array, rows: Array, values: Array) -> None:
+        table[rows] = values
+
+    def means(self, x: Array, rows: Array, labels: Array, centres: Array) -> Array:
+        return means(self._workers, x, rows, labels, centres)
+
+    def choose_probes(self, ranked: Found, limits: Array | None, own: Array, count: int) -> Array:
+        return choose_probes(ranked, limits, own, count)
+
+    def find_ranks(self, ranked: Found, wanted: Array) -> tuple[Array, Array]:
+        return find_ranks(ranked, wanted)
 
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
         return encode(self._workers, x, lists, codebook)
@@ -69,9 +83,13 @@ class CpuBackend:
         return RowPanel(lists, x)
 
     def scan(
-        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool
-    ) -> Found:
-        return scan(self._workers, queries, rows, panel, probes, keep, inner)
+        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool,
+        ceilings: Array | None = None,
+    ) -> Found:  # fmt: skip
+        return scan(self._workers, queries, rows, panel, probes, keep, inner, ceilings)
+
+    def merge(self, first: Found, second: Found) -> Found:
+        return merge(first, second)
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,

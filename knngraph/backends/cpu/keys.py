@@ -26,6 +26,11 @@ def key_score(key: int) -> np.float32:
     return np.int32(_flip_negative(key >> 32)).view(np.float32)
 
 
+def join_keys(ids: Array, scores: Array) -> Array:
+    bits = scores.view(np.int32)
+    return (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64) << 32 | ids.view(np.uint32)
+
+
 @compiled
 def split_keys(keys: Array, ids: Array, scores: Array) -> None:
     for row in range(len(ids)):

@@ -1,24 +1,25 @@
-"""The mean row of each list, and of each codeword."""
+"""The mean row of each label, and of each codeword."""
 
 import numpy as np
 
 from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.simd import look_ahead
-from knngraph.backends.protocol import CODEWORDS, Lists
+from knngraph.backends.protocol import CODEWORDS
 
 LISTS_A_TASK = 64
 SUBSPACES_A_TASK = 16
 
 
-def means(workers: Workers, x: Array, lists: Lists) -> Array:
-    result = lists.centres.copy()
-    x, starts, rows = frozen(x), frozen(lists.starts), frozen(lists.rows)
+def means(workers: Workers, x: Array, rows: Array, labels: Array, centres: Array) -> Array:
+    result, order = centres.copy(), np.argsort(labels, kind="stable")
+    starts = labels[order].searchsorted(np.arange(len(centres) + 1))
+    x, starts, rows = frozen(x), frozen(starts), frozen(rows[order])
 
     def task(part: slice) -> None:
         _average(x, starts[part.start :], rows, np.zeros(result[part].shape), result[part])
 
-    workers.spread(task, len(lists), LISTS_A_TASK)
+    workers.spread(task, len(centres), LISTS_A_TASK)
     return result
 
 

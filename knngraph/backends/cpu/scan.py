@@ -3,7 +3,7 @@
 import numpy as np
 
 from knngraph.arrays import Array
-from knngraph.backends.cpu.keys import EMPTY, make_key, split_keys
+from knngraph.backends.cpu.keys import EMPTY, join_keys, make_key, split_keys
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.panels import RowPanel, TiledPanel
 from knngraph.backends.cpu.shortlist import Shortlists, empty_shortlists, offer
@@ -20,7 +20,7 @@ WAVES = (1, 8)
 
 def scan(
     workers: Workers, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int,
-    inner: bool,
+    inner: bool, ceilings: Array | None,
 ) -> Found:  # fmt: skip
     assert isinstance(panel, TiledPanel | RowPanel)
     found = Found(np.empty((len(rows), keep), np.int32), np.empty((len(rows), keep), np.float32))
@@ -29,6 +29,8 @@ def scan(
     def task(part: slice) -> None:
         batch = frozen(queries.take(rows[part], axis=0))  # together, they span few memory pages
         best = empty_shortlists(len(batch), keep)
+        if ceilings is not None:
+            best.bars[:] = join_keys(np.full(len(batch), -1, np.int32), ceilings[part])
         visits = _plan_visits(probes[part])
         if isinstance(panel, TiledPanel):
             scan_tiles(batch, *visits, panel, inner, best)

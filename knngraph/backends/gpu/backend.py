@@ -15,6 +15,7 @@ from knngraph.backends.gpu.kernels import (
     running_total,
     vector_macros,
 )
+from knngraph.backends.gpu.rows import put, take
 from knngraph.backends.gpu.scan import scan
 from knngraph.backends.gpu.warmup import warm_up
 from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
@@ -57,12 +58,40 @@ class GpuBackend:
             len(x), x, *x.shape, peaks, out, out.shape[1], out.dtype == np.float64
         )
 
-    def means(self, x: Array, lists: Lists) -> Array:
-        means = cupy.empty_like(lists.centres)
-        kernel("lists.cu", "list_means", **vector_macros(x, lists.centres)).per_thread(
-            means.size, x, lists.rows, lists.centres, lists.starts, *means.shape, means
+    def take(self, table: Array, rows: Array) -> Array:
+        return take(table, rows)
+
+    def put(self, table: Array, rows: Array, values: Array) -> None:
+        put(table, rows, values)
+
+    def means(self, x: Array, rows: Array, labels: Array, centres: Array) -> Array:
+        means, order = cupy.empty_like(centres), cupy.argsort(labels, kind="stable")
+        kernel("lists.cu", "label_means", **vector_macros(x, centres)).per_thread(
+            means.size,
+            x,
+            dense(rows),
+            dense(labels),
+            order,
+            len(rows),
+            centres,
+            *means.shape,
+            means,
         )
         return means
+
+    def choose_probes(self, ranked: Found, limits: Array | None, own: Array, count: int) -> Array:
+        probes = cupy.empty((len(own), count), np.int32)
+        kernel("probes.cu", "choose_probes").per_warp(
+            len(own), *ranked, *ranked.ids.shape, limits, own, count, probes
+        )
+        return probes
+
+    def find_ranks(self, ranked: Found, wanted: Array) -> tuple[Array, Array]:
+        ranks, scores = cupy.empty(wanted.shape, np.int32), cupy.empty(wanted.shape, np.float32)
+        kernel("probes.cu", "find_ranks").per_thread(
+            wanted.size, *ranked, ranked.ids.shape[1], wanted, *wanted.shape, ranks, scores
+        )
+        return ranks, scores
 
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
         return panels.encode(x, lists, dense(codebook))
@@ -83,10 +112,20 @@ class GpuBackend:
         return panels.DirectPanel(lists, x)
 
     def scan(
-        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool
-    ) -> Found:
+        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool,
+        ceilings: Array | None = None,
+    ) -> Found:  # fmt: skip
         assert isinstance(panel, panels.TiledPanel | panels.DirectPanel)
-        return scan(queries, dense(rows), panel, dense(probes), keep, inner, self._scratch_bytes)
+        return scan(
+            queries, dense(rows), panel, dense(probes), keep, inner, ceilings, self._scratch_bytes
+        )
+
+    def merge(self, first: Found, second: Found) -> Found:
+        merged = Found(*map(cupy.empty_like, first))
+        kernel("merge.cu", "merge").per_thread(
+            first.ids.size, *first, *second, *first.ids.shape, *merged
+        )
+        return merged
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,

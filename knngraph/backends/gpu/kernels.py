@@ -129,8 +129,8 @@ def _module(
     return _COMPILERS.submit(compiled)
 
 
-def running_total(counts: Array) -> Array:
-    """Where each of `counts` starts, and their total, as int64."""
-    starts = cupy.zeros(len(counts) + 1, np.int64)
-    cupy.cumsum(counts, dtype=np.int64, out=starts[1:])
+def running_total(counts: Array, unit: int = 1) -> Array:
+    """Where each of `counts` (int32) starts, and their total, as int64, in whole `unit`s."""
+    starts = cupy.empty(len(counts) + 1, np.int64)
+    kernel("totals.cu", "running_total").launch(1, 1024, counts, len(counts), unit, starts)
     return starts

@@ -78,14 +78,11 @@ def _write_tiles(
     fp8 = name == "decode" and hardware().has_wgmma
     macros = vector_macros(lists.centres, *matrices) | {"FP8": int(fp8)}
     d = lists.centres.shape[1]
-    radii = cupy.empty(len(lists), lengths.dtype)
-    kernel("panel.cu", "list_radii", **macros).per_warp(
-        len(lists), lengths, lists.starts, len(lists), radii
+    sizes, radii = cupy.empty(len(lists), np.int32), cupy.empty(len(lists), lengths.dtype)
+    kernel("panel.cu", "measure_lists", **macros).per_warp(
+        len(lists), lengths, lists.starts, len(lists), sizes, radii
     )
-    if len(lists) == 1:  # k-means packs its centres every round, and needs only the first start
-        tile_starts = (lists.starts + (TILE - 1)) // TILE
-    else:
-        tile_starts = running_total((lists.starts[1:] - lists.starts[:-1] + (TILE - 1)) // TILE)
+    tile_starts = running_total(sizes, TILE)
     most_rows = (len(lists.rows) // TILE + len(lists)) * TILE
     values = cupy.empty((most_rows, padded_width(d)), np.uint8 if fp8 else np.float16)
     biases = cupy.empty(most_rows, np.float32)

@@ -14,6 +14,7 @@ import numpy as np
 from knngraph.arrays import Array, spans
 from knngraph.backends.gpu.kernels import hardware, kernel, running_total, vector_macros
 from knngraph.backends.gpu.panels import DirectPanel, TiledPanel
+from knngraph.backends.gpu.rows import put, take
 from knngraph.backends.gpu.tiling import TILE, Tiling, choose_tiling
 from knngraph.backends.protocol import Found
 
@@ -54,20 +55,36 @@ def scan(
     probes: Array,
     keep: int,
     inner: bool,
+    ceilings: Array | None,
     scratch_bytes: int,
 ) -> Found:
     if len(panel.lists) == 1:  # any further probes are -1, and one list is never inverted
         probes = probes[:, :1]
     columns = probes.shape[1]
-    nearest_only = keep == columns == 1 and isinstance(panel, TiledPanel)
+    nearest_only = keep == columns == 1 and isinstance(panel, TiledPanel) and ceilings is None
     least = SMALLEST_CAPACITY * (2 if len(rows) <= FEW_QUERIES else 1)
+    bounds = None
+    if ceilings is not None:
+        bounds, least = cupy.empty(len(rows), np.uint64), least // 2
+        kernel("select.cu", "bound_by").per_thread(len(rows), ceilings, len(rows), bounds)
     useful = min(max(least, 4 * keep), max(keep, columns * panel.lists.longest))
     capacity = 1 if nearest_only else -(-useful // TILE) * TILE
     ids = cupy.empty((len(rows), keep), np.int32)
     scores = cupy.empty((len(rows), keep), np.float32)
     for batch in spans(len(rows), scratch_bytes // (8 * capacity + 4 * columns)):
         found = Found(ids[batch], scores[batch])
-        _scan_batch(queries, rows[batch], panel, probes[batch], inner, capacity, found)
+        known = None if bounds is None else bounds[batch]
+        _scan_batch(
+            queries,
+            rows[batch],
+            panel,
+            probes[batch],
+            inner,
+            capacity,
+            found,
+            known,
+            known is not None,
+        )
     return Found(ids, scores)
 
 
@@ -79,11 +96,14 @@ def _scan_batch(
     inner: bool,
     capacity: int,
     found: Found,
-    known_bounds: Array | None = None,
+    known_bounds: Array | None,
+    few_pass: bool = False,
 ) -> None:
+    """With `few_pass`, the nearest list is one wave and all the others are a second."""
     lists, (count, keep) = panel.lists, found.ids.shape
-    growth = max(3, capacity // (2 * keep))
-    steps = list(_steps(probes.shape[1], lists.longest, capacity, growth))
+    growth = max(3, probes.shape[1] if few_pass else capacity // (2 * keep))
+    first_rows = lists.longest if few_pass or capacity == 1 else capacity
+    steps = list(_steps(probes.shape[1], lists.longest, first_rows, growth))
     buffers = cupy.empty((count, capacity), np.uint64)
     bounds = _all_ones(count, np.uint64) if known_bounds is None else known_bounds
     counts = cupy.zeros(count + len(steps), np.int32)  # then each step's ticket
@@ -112,19 +132,22 @@ def _scan_batch(
         unpack.per_warp(count, buffers, counts, count, capacity, keep, lists.rows, *found)
     del buffers, items
 
-    if len(steps) > 1 and len(again := cupy.flatnonzero(overflowed)):
+    can_overflow = len(steps) > 1 or known_bounds is not None
+    if can_overflow and len(again := cupy.flatnonzero(overflowed)):
         redone = Found(*(cupy.empty((len(again), keep), part.dtype) for part in found))
         # Rows met in order from far to near could overflow time after time, so give them more room.
         room = 2 * capacity if 2 * len(again) <= count else capacity
-        _scan_batch(queries, rows[again], panel, probes[again], inner, room, redone, bounds[again])
-        found.ids[again], found.scores[again] = redone
+        rows, probes, bounds = (take(table, again) for table in (rows, probes, bounds))
+        _scan_batch(queries, rows, panel, probes, inner, room, redone, bounds)
+        for table, values in zip(found, redone, strict=True):
+            put(table, again, values)
 
 
 def _steps(
-    columns: int, longest: int, capacity: int, growth: int
+    columns: int, longest: int, first_rows: int, growth: int
 ) -> Iterator[tuple[int, int, int]]:
     """Each launch's wave of probes, and the part of their lists that it covers."""
-    skip, stop = 0, longest if capacity == 1 else capacity
+    skip, stop = 0, first_rows
     yield 0, skip, stop
     while stop < longest:
         skip, stop = stop, growth * stop
@@ -143,7 +166,7 @@ def _invert(probes: Array, lists: int, waves: int, growth: int) -> tuple[Array, 
     table = (probes, count, columns, lists, growth)
     sizes = cupy.zeros((2, waves * lists), np.int32)
     invert.launch(grid, 256, *table, sizes[0], None, None, None)
-    item_starts = running_total((sizes[0] + (TILE - 1)) // TILE)
+    item_starts = running_total(sizes[0], TILE)
     most_items = probes.size // TILE + min(waves * lists, probes.size)
     item_lists = cupy.empty(most_items, np.int32)
     visitors = _all_ones(most_items * TILE, np.int32)
@@ -169,7 +192,7 @@ def _launch(
     mode = "NEAREST" if wave.capacity == 1 else "DENSE" if dense else "FILTER"
     kernel("scan.cu", "scan", **macros, INNER=int(inner), MODE=mode).launch(
         blocks, 256, struct, panel.lists.centres, panel.radii, panel.tile_starts, panel.values,
-        panel.biases, width, panel.lower_bounds, spill, shared=tiling.shared_bytes,
+        panel.biases, panel.lower_bounds, spill, shared=tiling.shared_bytes,
     )  # fmt: skip
 
 

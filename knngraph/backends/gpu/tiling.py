@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 TILE = 128
-_QUEUES_AND_VISITORS = 12 * 1024 + 256
+_STATIC_SHARED = 16 * 1024 + 256  # queues, visitors and biases
 _RESERVED_PER_BLOCK = 1024
 _LEAST_STAGES = 3
 
@@ -17,6 +17,7 @@ def padded_width(d: int) -> int:
 class Tiling(NamedTuple):
     """The macros of `cuda/scan.cu`, and the dynamic shared memory that they need."""
 
+    width: int
     value_bytes: int
     chunk: int
     stages: int
@@ -26,6 +27,7 @@ class Tiling(NamedTuple):
 
     def macros(self) -> dict[str, int | str]:
         return {
+            "WIDTH": self.width,
             "FP8": int(self.value_bytes == 1),
             "CHUNK": self.chunk,
             "STAGES": self.stages,
@@ -43,12 +45,12 @@ def choose_tiling(width: int, value_bytes: int, per_block: int, per_multiprocess
         room = min(per_multiprocessor // blocks - _RESERVED_PER_BLOCK, per_block)
         queries = TILE * width * value_bytes if resident else 0
         for chunk in chunks:
-            stage, biases = TILE * chunk * value_bytes * (1 if resident else 2), 4 * TILE
-            stages = (room - _QUEUES_AND_VISITORS - queries - biases) // (stage + biases)
+            stage = TILE * chunk * value_bytes * (1 if resident else 2)
+            stages = (room - _STATIC_SHARED - queries) // stage
             if stages >= _LEAST_STAGES:
                 # What is left over serves as the cache through which the queries are gathered.
                 stages = min(stages, _LEAST_STAGES if blocks == 2 else 2 * _LEAST_STAGES)
                 return Tiling(
-                    value_bytes, chunk, stages, resident, blocks, queries + stages * stage
+                    width, value_bytes, chunk, stages, resident, blocks, queries + stages * stage
                 )
     raise AssertionError("every GPU of capability 8.0 has room for the smallest tiling")

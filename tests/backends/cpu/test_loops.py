@@ -24,7 +24,8 @@ def every_result(threads):
         found = backend.scan(x, rows, backend.decode(codes, lists), probes, 30, False)
         best = backend.refine(x, rows, x, found.ids, 20, "euclidean", True)
         pruned = backend.prune(best.ids, 8, lists.rows)
-        return [backend.means(x, lists), codes.codes, *found, *best, backend.reverse(pruned)]
+        means = backend.means(x, rows, rows % 5, lists.centres)
+        return [means, codes.codes, *found, *best, backend.reverse(pruned)]
 
 
 def test_results_do_not_depend_on_the_number_of_threads():

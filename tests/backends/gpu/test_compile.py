@@ -13,20 +13,37 @@ from knngraph.backends.gpu.kernels import DOUBLE, options, source
 from knngraph.backends.gpu.tiling import choose_tiling, padded_width
 
 FLOAT = {"REAL": "float", "ALIGNED": 1, "SMALLEST_RADIUS": "0x1p-100f"}
-NARROW = {"CHUNK": 64, "STAGES": 4, "RESIDENT": 1, "BLOCKS_PER_SM": 2, "FP8": 0}
-WIDE = {"CHUNK": 32, "STAGES": 4, "RESIDENT": 0, "BLOCKS_PER_SM": 2, "FP8": 0}
+NARROW = {
+    "WIDTH": 128,
+    "CHUNK": 64,
+    "STAGES": 4,
+    "RESIDENT": 1,
+    "BLOCKS_PER_SM": 2,
+    "FP8": 0,
+}
+WIDE = {
+    "WIDTH": 960,
+    "CHUNK": 32,
+    "STAGES": 4,
+    "RESIDENT": 0,
+    "BLOCKS_PER_SM": 2,
+    "FP8": 0,
+}
 VARIANTS = {
     "distinct.cu": [{}],
     "encode.cu": [FLOAT | {"WIDTH": 2}, DOUBLE | {"WIDTH": 40}],
     "invert.cu": [{}],
     "lists.cu": [FLOAT, DOUBLE],
+    "merge.cu": [{}],
     "panel.cu": [FLOAT | {"FP8": 0}, DOUBLE | {"FP8": 0}],
+    "probes.cu": [{}],
     "prune.cu": [{"ID": "int"}, {"ID": "i64"}],
     "refine.cu": [
         FLOAT | {"ID": "int", "METRIC": "EUCLIDEAN"},
         DOUBLE | {"ID": "i64", "METRIC": "INNER_PRODUCT"},
     ],
     "reverse.cu": [{}],
+    "rows.cu": [{}],
     "scan.cu": [
         FLOAT | NARROW | {"MODE": "FILTER", "INNER": 0},
         FLOAT | WIDE | {"MODE": "NEAREST", "INNER": 0},
@@ -35,6 +52,7 @@ VARIANTS = {
     "scan_direct.cu": [FLOAT | {"INNER": 0}, DOUBLE | {"INNER": 1}],
     "select.cu": [{}],
     "survey.cu": [FLOAT, DOUBLE],
+    "totals.cu": [{}],
 }
 
 
@@ -68,4 +86,4 @@ def test_every_width_has_a_tiling_that_fits(kilobytes):
         width = padded_width(d)
         tiling = choose_tiling(width, 2, kilobytes << 10, (kilobytes + 1) << 10)
         assert width % tiling.chunk == 0
-        assert tiling.shared_bytes <= (kilobytes - 14) << 10
+        assert tiling.shared_bytes <= (kilobytes - 18) << 10
