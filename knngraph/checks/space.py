@@ -61,6 +61,7 @@ class Space:
         self.x, self.lengths, self.metric = surveyed.x, surveyed.lengths, metric
         self.n, self.dimensions = self.x.shape
         longest = self.lengths.max()
+        self._shifted = metric == "euclidean" and self.x.dtype.kind in "iu" and longest >= 2**53
         if metric != "cosine" and longest and not 1 / LONGEST_ROW < longest < LONGEST_ROW:
             raise InputError(
                 f"the data's longest row has length {longest:.3g}, whose square does not fit "
@@ -69,7 +70,12 @@ class Space:
 
     def points(self, rows: slice | Array) -> Array:
         """A float64 copy of these rows; under cosine, of length 1 or 0."""
-        points = self.x[rows].astype(np.float64)
+        points = self.x[rows]
+        if self._shifted:  # by halves, since float64 would round the values themselves
+            first, low = self.x[0], 0xFFFFFFFF
+            highs = np.subtract(points >> 32, first >> 32, dtype=np.float64)
+            return highs * 2.0**32 + np.subtract(points & low, first & low, dtype=np.float64)
+        points = points.astype(np.float64)
         if self.metric == "cosine":
             lengths = self.lengths[rows]
             points *= 1 / np.where(lengths > 0, lengths, 1)[..., None]
