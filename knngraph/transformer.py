@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
+from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -46,7 +47,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def fit(self, X: Any, y: Any = None) -> Self:
         self._settings()
-        self._fitted_rows = validate_data(self, X, ensure_min_samples=2)
+        self._fitted_rows = self._dense(X, ensure_min_samples=2)
         self.n_samples_fit_ = self._n_features_out = len(self._fitted_rows)
         if self._entries() > self.n_samples_fit_:
             raise InputError(
@@ -61,14 +62,19 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
-        queries = validate_data(self, X, reset=False)
+        queries = self._dense(X, reset=False)
         found = find_neighbors(queries, self._fitted_rows, self._entries(), self._settings())
         return self._matrix(*map(to_host, found))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.transformer_tags.preserves_dtype = ["float32"]
+        tags.input_tags.sparse = True
         return tags
+
+    def _dense(self, X: Any, **checks: Any) -> Array:
+        rows = validate_data(self, X, accept_sparse="csr", **checks)
+        return rows.toarray() if issparse(rows) else rows
 
     def _entries(self) -> int:
         return int(self.n_neighbors) + (self.mode == "distance")

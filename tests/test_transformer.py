@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import sparse
 from sklearn import neighbors
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import make_blobs
@@ -44,6 +45,12 @@ def test_dbscan_finds_the_blobs_in_a_pipeline():
     )
     np.testing.assert_array_equal(ours, theirs)
     assert adjusted_rand_score(labels, ours) > 0.95
+
+
+def test_sparse_rows_give_the_graph_of_the_dense_ones():
+    x = np.maximum(points(200), 0)
+    graphs = [KNeighborsTransformer(9).fit_transform(rows) for rows in (x, sparse.csr_array(x))]
+    assert abs(graphs[0] - graphs[1]).max() == 0
 
 
 def test_scanpy_takes_it_as_its_transformer():
