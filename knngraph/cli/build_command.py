@@ -60,7 +60,6 @@ from knngraph.vocabulary import Algo, Device, Kind, Metric
 )
 @click.option(
     "--work-dir",
-    type=FILE,
     metavar="DIR",
     help="Keep finished parts here, so that the same command resumes after a crash.",
 )

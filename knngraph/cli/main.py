@@ -21,6 +21,8 @@ class Commands(click.Group):
     """Ends every foreseeable failure with one message and no traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
+        # What a batch system sends should clean up as Ctrl-C does.
+        on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
             return super().invoke(ctx)
         except AuditError as error:
@@ -38,6 +40,8 @@ class Commands(click.Group):
             _fail(MACHINE_FAILED, f"{error}. Check the disk and its free space.")
         except KeyboardInterrupt:
             _fail(INTERRUPTED, "interrupted. No partial output was left.")
+        finally:
+            signal.signal(signal.SIGTERM, on_terminate)
 
 
 def _fail(status: int, message: str) -> NoReturn:

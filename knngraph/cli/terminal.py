@@ -1,5 +1,6 @@
 """Progress bars, notices and warnings, all on stderr."""
 
+import logging
 import sys
 import warnings
 from collections.abc import Iterator
@@ -40,9 +41,11 @@ def terminal_progress(quiet: bool = False) -> Iterator[Progress]:
     progress = TerminalProgress()
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
+        logging.disable(logging.ERROR)  # Dask logs the failures that we report ourselves
         try:
             yield Progress() if quiet else progress
         finally:
+            logging.disable(logging.NOTSET)
             progress.close()
 
 

@@ -4,9 +4,11 @@ import importlib
 import logging
 import os
 import secrets
+import signal
 import socket
 import tempfile
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
@@ -30,6 +32,7 @@ from knngraph.vocabulary import Device
 
 PATIENCE = 5  # seconds
 LOOPBACK = "127.0.0.1"
+NO_WORKERS = "the cluster has lost all its workers. The build goes on when you start some."
 
 
 class Order(NamedTuple):
@@ -66,8 +69,8 @@ def connect(address: str, device: Device) -> Iterator["Cluster"]:
             yield Cluster(client, device)
         except distributed.KilledWorker as error:
             raise MachineError(
-                "one part has killed several workers, perhaps for lack of memory. Lower "
-                "--memory-limit, and start the workers with Dask's own `--memory-limit 0`."
+                "one part has killed several workers, perhaps for lack of memory. Start them with "
+                "Dask's own `--memory-limit 0`, or build afresh with a lower --memory-limit."
             ) from error
         except (CancelledError, distributed.comm.CommClosedError) as error:
             raise MachineError(
@@ -93,14 +96,32 @@ def _local(distributed: Any, device: Device) -> Any:
     place = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
     # Dask would count the pages of mapped files against a worker's own limit.
     worker = place | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    return distributed.SpecCluster(
-        {
-            number: {"cls": distributed.Nanny, "options": worker | {"env": environment}}
-            for number, environment in enumerate(environments)
-        },
-        {"cls": distributed.Scheduler, "options": place},
-        silence_logs=logging.CRITICAL,
-    )
+    try:
+        with _deaf_to_ctrl_c():
+            return distributed.SpecCluster(
+                {
+                    number: {"cls": distributed.Nanny, "options": worker | {"env": environment}}
+                    for number, environment in enumerate(environments)
+                },
+                {"cls": distributed.Scheduler, "options": place},
+                silence_logs=logging.CRITICAL,
+            )
+    except RuntimeError as error:
+        raise MachineError(
+            f"the local workers did not start ({error}). In a script, build under "
+            '`if __name__ == "__main__":`.'
+        ) from error
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """Processes that start meanwhile stay so, and leave it to this one to stop them."""
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            stack.callback(
+                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
+            )
+        yield
 
 
 class Cluster:
@@ -139,10 +160,19 @@ class Cluster:
 
     def run(self, step: str, parts: Iterable[int]) -> Iterator[Piece]:
         futures = [self._submit(f"{step}-{part}", _perform, step, part) for part in parts]
-        return (future.result() for future in futures)
+        return map(self._result, futures)
 
     def write(self, graph: Graph, path: Path) -> float:
-        return float(self._submit("write", output.write, graph, path).result())
+        return float(self._result(self._submit("write", output.write, graph, path)))
+
+    def _result(self, future: Any) -> Any:
+        """Waits for as long as it takes, since a cluster may replace its workers."""
+        while not future.done():
+            with suppress(TimeoutError):
+                return future.result(PATIENCE)
+            if not self._client.nthreads():
+                warnings.warn(NO_WORKERS, stacklevel=1)
+        return future.result()
 
     def _submit(self, name: str, work: Callable[..., Any], *args: Any) -> Any:
         key = f"{name}-{self._order.run}"

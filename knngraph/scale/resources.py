@@ -32,7 +32,7 @@ class Resources:
         cls, memory_limit: int | str | None, work_dir: str | os.PathLike[str] | None,
         scheduler: str | None,
     ) -> "Resources":  # fmt: skip
-        if not isinstance(work_dir, str | os.PathLike | None):
+        if not isinstance(work_dir, str | os.PathLike | None) or work_dir == "":
             raise InputError(f"--work-dir must be a path, not {work_dir!r}.")
         if not isinstance(scheduler, str | None) or scheduler == "":
             raise InputError(f"--scheduler must be an address or 'local', not {scheduler!r}.")

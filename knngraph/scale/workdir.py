@@ -34,8 +34,9 @@ def work_folder(path: Path | None, beside: Path | None, identity: object) -> Ite
         ) from error
     if any(re.fullmatch(rf"knngraph-(?!{token})[0-9a-f]{{16}}-.+\.part", name) for name in names):
         raise InputError(
-            f"{path} holds the parts of a build with other data, settings, device or version. "
-            "Repeat that command, delete its knngraph-*.part files, or give another --work-dir."
+            f"{path} holds the parts of a build with other data, settings, --memory-limit, device "
+            "or version. Repeat that command, delete its knngraph-*.part files, or give another "
+            "--work-dir."
         )
     folder = Folder(path, token)
     check_output(folder.file("probe"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -80,6 +81,33 @@ def test_two_workers_finish_though_one_is_killed(
     assert_valid(built, x)
     assert_same(built, knngraph.build(x, 16, device="cpu", work_dir=work))
     assert sorted(path.name for path in tmp_path.rglob("*")) == ["graph.h5", "work"]
+
+
+def test_a_build_that_loses_every_worker_says_so_and_goes_on_with_new_ones(
+    scheduler, add_workers, data, tmp_path, start, wait_for
+):
+    (worker,), work = add_workers(1), tmp_path / "work"
+    flags = "-k", 8, "--kind", "knn", "--device", "cpu", "--work-dir", work, "--quiet"
+    line = "build", data, "-o", tmp_path / "graph.h5", "--scheduler", scheduler.scheduler_address
+    build = start("knngraph", *line, *flags, stderr=subprocess.PIPE)
+    wait_for(lambda: any(work.glob("*-survey-*.part")))
+    worker.kill()
+    assert b"lost all its workers" in build.stderr.readline()
+    add_workers(1)
+    assert build.wait(100) == 0
+    assert_valid(knngraph.load(tmp_path / "graph.h5"), np.load(data))
+
+
+def test_ctrl_c_stops_a_local_cluster_with_one_message(data, tmp_path, start, wait_for):
+    line = "build", data, "-o", tmp_path / "graph.h5", "--device", "cpu", "--scheduler", "local"
+    build = start(
+        "knngraph", *line, "--quiet", stderr=subprocess.PIPE, start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )  # fmt: skip
+    wait_for(lambda: any(tmp_path.glob(".knngraph-*/*-assign-1.part")))
+    os.killpg(build.pid, signal.SIGINT)
+    assert build.communicate(timeout=60)[1] == b"Error: interrupted. No partial output was left.\n"
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_local_cluster_listens_on_loopback_alone(device, data, monkeypatch):
