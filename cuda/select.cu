@@ -7,7 +7,8 @@ KERNEL bound_by(const float* ceilings, i64 queries, u64* bounds) {
   if (const i64 query = thread_index(); query < queries) bounds[query] = make_key(ceilings[query], ~0u);
 }
 
-// Between waves. A buffer that overflowed still yields a valid bound, but its query is marked.
+// Between waves. A buffer that overflowed still yields a valid bound, but its query is marked,
+// and so is the place after the last query.
 KERNEL __launch_bounds__(128)
 tighten(u64* buffers, int* counts, u64* bounds, bool* overflowed, i64 queries, i64 capacity, i64 keep) {
   const i64 query = warp_index();
@@ -18,7 +19,7 @@ tighten(u64* buffers, int* counts, u64* bounds, bool* overflowed, i64 queries, i
   if (lane_id() == 0) {
     counts[query] = keep;
     bounds[query] = largest + 1;
-    if (count > capacity) overflowed[query] = true;
+    if (count > capacity) overflowed[query] = overflowed[queries] = true;
   }
 }
 

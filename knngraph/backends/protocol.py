@@ -84,6 +84,8 @@ class Backend(Protocol):
     """"cpu" or "gpu"."""
     xp: Any
     """numpy or cupy."""
+    decoded_bytes: int
+    """The size of one value in a panel that `decode` gives."""
 
     def describe(self) -> str:
         """The hardware, for the summary."""

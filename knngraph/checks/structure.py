@@ -11,40 +11,38 @@ ROW_CHECKS = ("out_of_range", "self_edge", "repeated_id", "bad_distance", "unsor
 
 def count_faults(neighbors: Array, distances: Array, entry_point: int | None) -> dict[str, int]:
     """How many entries fail each check, and how many rows the entry point cannot reach."""
-    if namespace(neighbors) is np:
-        count_entries, count_reached = _count_entries, _count_reached
-    else:
-        from knngraph.checks import structure_gpu
-
-        count_entries, count_reached = structure_gpu.count_entries, structure_gpu.count_reached
-    faults = dict(zip(ROW_CHECKS, count_entries(neighbors, distances), strict=True))
+    n = len(neighbors)
+    faults = dict(zip(ROW_CHECKS, count_in_rows(neighbors, distances, 0, n), strict=True))
     if entry_point is not None:
-        n = len(neighbors)
-        reached = count_reached(neighbors, entry_point) if 0 <= entry_point < n else 0
+        reached = _count_reached(neighbors, entry_point) if 0 <= entry_point < n else 0
         faults["unreachable"] = n - reached
     return faults
 
 
 def count_in_rows(ids: Array, stored: Array, first_row: int, n: int) -> list[int]:
-    """How many entries fail each of `ROW_CHECKS`, in a run of an n-row graph's rows on the host."""
-    own = np.arange(first_row, first_row + len(ids), dtype=np.int32)[:, None]
-    marks = (
-        ~in_range(ids, n),
-        ids == own,
-        repeats(ids, n),
-        ~np.isfinite(stored),
-        disorder(ids, stored),
-    )
-    return [int(np.count_nonzero(mark)) for mark in marks]
+    """How many entries fail each of `ROW_CHECKS`, in a run of an n-row graph's rows."""
+    if namespace(ids) is not np:
+        from knngraph.checks import structure_gpu
 
-
-def _count_entries(neighbors: Array, distances: Array) -> list[int]:
-    n, degree = neighbors.shape
+        return structure_gpu.count_entries(ids, stored, first_row, n)
     counts = np.zeros(len(ROW_CHECKS), np.int64)
-    for rows in spans(n, BLOCK_EDGES // degree):
-        counts += count_in_rows(neighbors[rows], distances[rows], rows.start, n)
+    for rows in spans(len(ids), BLOCK_EDGES // ids.shape[1]):
+        own = first_row + np.arange(rows.start, rows.stop)[:, None]
+        block, lengths = ids[rows], stored[rows]
+        marks = (
+            ~in_range(block, n),
+            block == own,
+            repeats(block, n),
+            ~np.isfinite(lengths),
+            disorder(block, lengths),
+        )
+        counts += [np.count_nonzero(mark) for mark in marks]
     return [int(count) for count in counts]
 
 
 def _count_reached(neighbors: Array, entry_point: int) -> int:
+    if namespace(neighbors) is not np:
+        from knngraph.checks import structure_gpu
+
+        return structure_gpu.count_reached(neighbors, entry_point)
     return int(np.count_nonzero(Links(len(neighbors), neighbors).reach(np.array([entry_point]))))

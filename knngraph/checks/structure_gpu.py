@@ -8,7 +8,7 @@ HOPS_BETWEEN_WAITS = 12
 
 # One thread an entry. The counters are in the order of ROW_CHECKS.
 CHECK_ENTRY = cupy.ElementwiseKernel(
-    "raw T ids, raw F distances, int64 rows, int64 degree",
+    "raw T ids, raw F distances, int64 first_row, int64 rows, int64 degree",
     "raw uint64 counts",
     """
     const long long row = i / degree;
@@ -21,7 +21,7 @@ CHECK_ENTRY = cupy.ElementwiseKernel(
     } else {
         bool repeated = false;
         for (int back = 1; back <= column; ++back) repeated |= entry[-back] == id;
-        if (id == row) atomicAdd(&counts[1], 1ULL);
+        if (id == first_row + row) atomicAdd(&counts[1], 1ULL);
         if (repeated) atomicAdd(&counts[2], 1ULL);
     }
     if (!isfinite(*distance)) atomicAdd(&counts[3], 1ULL);
@@ -49,10 +49,10 @@ HOP = cupy.ElementwiseKernel(
 )
 
 
-def count_entries(neighbors: Array, distances: Array) -> list[int]:
+def count_entries(neighbors: Array, distances: Array, first_row: int, n: int) -> list[int]:
     ids, stored = cupy.ascontiguousarray(neighbors), cupy.ascontiguousarray(distances)
     counts = cupy.zeros(5, cupy.uint64)
-    CHECK_ENTRY(ids.ravel(), stored.ravel(), *ids.shape, counts, size=ids.size)
+    CHECK_ENTRY(ids.ravel(), stored.ravel(), first_row, n, ids.shape[1], counts, size=ids.size)
     return [int(count) for count in counts.get()]
 
 

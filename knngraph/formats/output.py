@@ -33,10 +33,13 @@ def check_output(path: Path, *inputs: Path | None) -> None:
 
 
 @contextmanager
-def atomic_output(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which takes the place of `path` only if the block succeeds."""
+def atomic_output(path: Path, token: str | None = None) -> Iterator[Path]:
+    """Yield a temporary path, which takes the place of `path` only if the block succeeds.
+
+    With a `token`, it is the one that a killed attempt with the same token left behind.
+    """
     check_output(path)
-    draft = _create_draft(path)
+    draft = _create_draft(path, token)
     try:
         yield draft
         with draft.open("rb+") as file:
@@ -48,10 +51,12 @@ def atomic_output(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _create_draft(path: Path) -> Path:
+def _create_draft(path: Path, token: str | None = None) -> Path:
     # Beside the real file, since a rename is atomic only within one file system.
-    draft = Path(os.path.realpath(path)).with_name(f".knngraph-{secrets.token_hex(6)}.partial")
+    name = f".knngraph-{token or secrets.token_hex(6)}.partial"
+    draft = Path(os.path.realpath(path)).with_name(name)
     try:
+        draft.unlink(missing_ok=True)
         draft.touch(exist_ok=False)
     except OSError as error:
         if error.errno in DISK_FULL:

@@ -1,6 +1,8 @@
 """A build in parts, from its plan to its audited graph."""
 
+import os
 import time
+import zlib
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from typing import cast
@@ -10,7 +12,7 @@ import numpy as np
 from knngraph.arrays import Array, namespace, to_host
 from knngraph.backends.choice import choose_backend
 from knngraph.checks.structure import count_faults
-from knngraph.errors import MachineError
+from knngraph.errors import InputError, MachineError
 from knngraph.fingerprint import fingerprint
 from knngraph.formats.output import atomic_output
 from knngraph.graph import Graph
@@ -52,6 +54,8 @@ def _build(
     values: Array, settings: Settings, resources: Resources, progress: Progress,
     files: Files | None, stack: ExitStack,
 ) -> Graph:  # fmt: skip
+    if files and resources.work_dir and resources.work_dir.is_relative_to(files.output):
+        raise InputError(f"the output {files.output} cannot also hold --work-dir. Name another.")
     cluster = None
     if resources.scheduler:
         cluster = stack.enter_context(connect(resources.scheduler, settings.device))
@@ -104,8 +108,9 @@ def _build(
     start, none = time.perf_counter(), np.empty((0, 0))
     summary = summary_of(device, runner.hardware, values.shape, settings, account, seconds)
     graph = Graph(none, none, settings.kind, settings.metric, entry_point, mark, summary)
-    if files and not plan.resident:
-        with atomic_output(files.output) as draft:
+    if files and folder:
+        token = f"{zlib.crc32(os.fsencode(folder.file('plan'))):08x}"
+        with atomic_output(files.output, token) as draft:
             summary["seconds"]["audit"] = runner.write(graph, draft)
         return graph
     assert here is not None

@@ -188,7 +188,7 @@ def _landmarks(site: Site, order: Array, surplus: Array, originals: Array) -> Pi
     """A search graph's entry point, and the edges by which it reaches the surplus copies."""
     space, rows = site.space, order[:: -(-len(order) // site.plan.sample_rows)].copy()
     sample = Space(site.backend, space.x[rows], space.metric)
-    piece: Piece = {"entry_point": int(rows[navigation.entry_point(sample)])}
+    piece: Piece = {"entry_point": int(rows[navigation.entry_point(sample, space.middle)])}
     if len(surplus):
         piece["links"], firsts, root = navigation.link_copies(surplus, originals)
         piece["first_copies"] = site.xp.full(len(space), -1, np.int32)

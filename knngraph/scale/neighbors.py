@@ -6,7 +6,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from knngraph.arrays import Array, count_true
+from knngraph.arrays import Array
 from knngraph.progress import Progress
 from knngraph.scale.layout import COPIES, ORDINARY
 from knngraph.scale.site import Site
@@ -17,7 +17,7 @@ from knngraph.stages.clock import Clock
 from knngraph.stages.knn import LEAST_TRAINING_ROWS
 from knngraph.stages.neighbors import LEAST_OUTLYING_SAMPLE, LEAST_SAMPLE, NeighborTable
 from knngraph.stages.recall import Estimate, row_recalls
-from knngraph.stages.search import Effort, Mark, Search
+from knngraph.stages.search import Effort, Search
 
 RANKING_BYTES = 128  # for each sampled row and each list
 
@@ -26,7 +26,7 @@ class CodedSearch(Search):
     """A finer panel needs the full vectors of every list probed, so more codes are tried first."""
 
     def _finer(self, effort: Effort) -> Effort:
-        wide = min(6 * self.exact.candidates, MOST_CANDIDATES)
+        wide = min(4 * self.exact.candidates, MOST_CANDIDATES)
         if effort.coded and effort.candidates < wide:
             return replace(effort, candidates=wide)
         return super()._finer(effort)
@@ -69,8 +69,7 @@ def search(site: Site, part: int) -> Piece:
     rows, searcher = site.rows_of(part), _search_of(site)[0]
     effort = Effort(**site.store.load("calibrate", site.layout["part_strata"][part])["effort"])
     ids, distances = searcher.gathered(rows, effort)
-    marked = [count_true(searcher.marks[mark][rows]) for mark in Mark]
-    piece = {"marked": marked, "scanned_pairs": searcher.scanned_pairs}
+    piece = {"marked": searcher.marked(), "scanned_pairs": searcher.scanned_pairs}
     if site.last_step == "search":
         return piece | site.finished(rows, ids, distances)
     return piece | {"ids": ids[site.xp.argsort(rows)]}

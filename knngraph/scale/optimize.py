@@ -12,10 +12,12 @@ from knngraph.scale.layout import COPIES
 from knngraph.scale.paged import neighbourhoods, renamed
 from knngraph.scale.site import Site
 from knngraph.scale.store import Piece
+from knngraph.scale.table import Table
 from knngraph.stages import navigation
 from knngraph.stages.optimize import by_priority
 
 COLUMN_BITS, PART_BITS, ROW_BITS = 10, 22, 31
+GOLDEN = (5**0.5 - 1) / 2
 
 
 def prune(site: Site, part: int) -> Piece:
@@ -41,22 +43,36 @@ def merge(site: Site, part: int) -> Piece:
         table = xp.hstack([links, site.stored("prune", "ids", links[:, -1].copy())])
         ids = site.backend.first_distinct(table, rows, len(space), degree)
     else:
-        seed = int(np.random.default_rng([site.settings.seed, part]).integers(2**63))
-        forced = navigation.navigation_edges(space, degree, seed, (rows, site["order"]))
-        # The parts' rings become one: the edge into each part's first row goes to the next part's.
-        forced[:, 0] = xp.where(
-            forced[:, 0] == rows[0], np.int32(int(layout["queue"][span.stop % kept])), forced[:, 0]
+        exits = navigation.long_edges(
+            space, degree, [site.settings.seed, part], rows, site["order"]
         )
+        onward = Table.of(layout["queue"])[xp.asarray(_ring(span, kept))]
+        forced = xp.hstack([onward[:, None], exits])
         incoming = _incoming(site, span, degree)[site["places"][rows] - span.start]
         table = xp.hstack(by_priority(site.stored("prune", "ids", rows), incoming, forced))
         ids = site.backend.first_distinct(table, rows, len(space), degree)
-        del forced, incoming, table
+        del exits, forced, incoming, table
         if "links" in layout:
             copy = site["first_copies"][rows]
             ids[:, -1] = xp.where(copy >= 0, copy, ids[:, -1])
         if "anchor" in layout:
             ids[xp.flatnonzero(rows == layout["anchor"]), -2] = layout["root"]
     return site.finished(rows, *space.nearest_of(rows, ids, degree)[:2])
+
+
+def _ring(span: slice, n: int) -> Array:
+    """The place after each of `span` on one ring through n places, which needs no table.
+
+    x -> (a x + 1) mod 2^m is a single cycle if a mod 4 is 1, and stays one when it skips the
+    numbers from n up. A golden a sends near places far apart, so each row gets its own exit.
+    """
+    modulus = 1 << (n - 1).bit_length()
+    factor = int(modulus * GOLDEN) // 4 * 4 + 1
+    onward, beyond = np.arange(span.start, span.stop), np.arange(span.stop - span.start)
+    while len(beyond):
+        onward[beyond] = (factor * onward[beyond] + 1) % modulus
+        beyond = beyond[onward[beyond] >= n]
+    return onward
 
 
 def _incoming(site: Site, span: slice, degree: int) -> Array:

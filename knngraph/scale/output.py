@@ -18,7 +18,7 @@ from knngraph.formats.h5output import hdf5_output
 from knngraph.graph import Graph, as_stored
 from knngraph.pipeline import refuse_faults
 from knngraph.scale.site import Site
-from knngraph.scale.table import THREADS
+from knngraph.scale.table import staged
 
 
 def gather(site: Site, graph: Graph) -> Graph:
@@ -39,7 +39,6 @@ def write(site: Site, graph: Graph, path: Path) -> float:
         del file["neighbors"], file["distances"]
         neighbors = file.create_dataset("neighbors", shape, np.int32)
         distances = file.create_dataset("distances", shape, np.float32)
-        # The disk takes each run of rows while the next is put in order.
         _fill(site, neighbors, distances, lambda: os.fsync(raw.fileno()))
         file.flush()
         offset = neighbors.id.get_offset()
@@ -52,21 +51,27 @@ def write(site: Site, graph: Graph, path: Path) -> float:
     return float(seconds["audit"])
 
 
-def _fill(site: Site, neighbors: Array, distances: Array, meanwhile: Callable[[], None]) -> None:
-    n = len(neighbors)
+def _fill(site: Site, neighbors: Array, distances: Array, flush: Callable[[], None]) -> None:
+    """One run of rows is put in order while the one before is written, and earlier ones flushed."""
+    n, counts = len(neighbors), np.zeros(len(ROW_CHECKS), np.int64)
 
-    def copy(span: slice) -> list[int]:
-        rows = np.arange(span.start, span.stop, dtype=np.int32)
-        ids, stored = (site.stored(site.last_step, name, rows) for name in ("ids", "distances"))
+    def copy(span: slice, ids: Array, stored: Array) -> None:
         neighbors[span], distances[span] = ids, stored
-        return count_in_rows(ids, stored, span.start, n)
 
-    counts = np.zeros(len(ROW_CHECKS), np.int64)
-    with ThreadPoolExecutor(THREADS) as pool:
-        for done, found in enumerate(pool.map(copy, spans(n, site.plan.part_rows // THREADS))):
-            counts += found
-            if done % THREADS == THREADS - 1:
-                meanwhile()
+    with ThreadPoolExecutor(2) as pool:
+        copying, flushing = pool.submit(flush), pool.submit(flush)
+        for span in spans(n, site.plan.part_rows):
+            rows = site.xp.arange(span.start, span.stop, dtype=np.int32)
+            ids, stored = (site.stored(site.last_step, name, rows) for name in ("ids", "distances"))
+            counts += count_in_rows(ids, stored, span.start, n)
+            ids, stored = staged(ids), staged(stored)
+            copying.result()
+            copying = pool.submit(copy, span, ids, stored)
+            if flushing.done():
+                flushing.result()
+                flushing = pool.submit(flush)
+        for task in copying, flushing:
+            task.result()
     refuse_faults(dict(zip(ROW_CHECKS, counts.tolist(), strict=True)))
 
 

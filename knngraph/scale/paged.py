@@ -31,9 +31,9 @@ class Unloaded(NamedTuple):
     lay_out: Callable[[Any, Lists], Panel]
 
 
-def block_rows(memory: int, stored_bytes: int, d: int) -> int:
+def block_rows(memory: int, stored_bytes: int, d: int, value_bytes: int = 2) -> int:
     """How many rows, of `stored_bytes` each, are laid out for the scan at a time."""
-    return memory // 4 // (stored_bytes + 2 * max(d, 32) + 40)
+    return memory // 4 // (stored_bytes + value_bytes * max(d, 32) + 40)
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,14 @@ class PagedSpace(Space):
 class PagedBackend:
     def __init__(self, backend: Backend, memory: int) -> None:
         self._backend, self.memory = backend, memory
+        self._loaded: tuple[Array, Array] | None = None
+        """The last rows to be loaded as queries, which a scan needs again after ranking them."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._backend, name)
+
+    def release(self) -> None:
+        self._loaded = None
 
     def decode(self, codes: Codes, lists: Lists) -> Panel:
         return Unloaded(lists, codes, self._backend.decode)
@@ -87,7 +92,9 @@ class PagedBackend:
         assert queries is base
         if base.whole is not None:
             return refine(base.whole, rows, base.whole, candidates)
-        answers, most = [], self.memory // 3 // base.row_bytes
+        self.release()
+        tables = len(rows) * (12 * candidates.shape[1] + 16 * k)
+        answers, most = [], max(self.memory // 4, 2 * self.memory // 3 - tables) // base.row_bytes
         for batch, names, slots in neighbourhoods(rows, candidates, len(base), most):
             x = base[names]
             best = refine(x, slots[rows[batch]], x, slots[candidates[batch]])
@@ -101,11 +108,16 @@ class PagedBackend:
         x = queries.whole if isinstance(queries, Vectors) else queries
         if x is not None:
             return answer(x, rows, slice(None))
-        answers = []
-        for batch in spans(max(1, len(rows)), self.memory // 5 // queries.row_bytes):
-            own = self.xp.arange(len(rows[batch]), dtype=np.int32)
-            answers.append(answer(queries[rows[batch]], own, batch))
-        return _joined(answers)
+        most, own = self.memory // 5 // queries.row_bytes, self.xp.arange
+        if len(rows) > most:
+            return _joined([
+                answer(queries[rows[batch]], own(len(rows[batch]), dtype=np.int32), batch)
+                for batch in spans(len(rows), most)
+            ])  # fmt: skip
+        if not (self._loaded and self._loaded[0] is rows):
+            self.release()
+            self._loaded = rows, queries[rows]
+        return answer(self._loaded[1], own(len(rows), dtype=np.int32), slice(None))
 
     def _scan_blocks(
         self, x: Array, rows: Array, panel: Any, probes: Array, keep: int, inner: bool
@@ -136,8 +148,11 @@ class PagedBackend:
         pending, source = np.flatnonzero(to_host(probed[:-1])), panel.source
         demand = tally(probes[:, :NEAR_PROBES].ravel(), len(sizes) + 1)
         pending = pending[np.argsort(-demand[pending], kind="stable")]
-        stored = len(source.codebook) if isinstance(source, Codes) else source.row_bytes
-        most = block_rows(self.memory, stored, panel.lists.centres.shape[1])
+        d = panel.lists.centres.shape[1]
+        if isinstance(source, Codes):
+            most = block_rows(self.memory, len(source.codebook), d, self.decoded_bytes)
+        else:
+            most = block_rows(self.memory, source.row_bytes, d)
         while len(pending):
             ends = np.cumsum(sizes[pending] + LIST_PADDING[self.name])
             chosen, pending = np.split(pending, [max(1, int(ends.searchsorted(most)))])

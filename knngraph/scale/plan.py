@@ -73,10 +73,10 @@ def make_plan(
     lists = chosen or list_count(n, exact)
     # A high target needs a large sample, which ranks every list.
     solved = math.ceil(10 / max(1 - settings.recall, 1e-9))
-    further = 0 if exact or 2 * solved > n else max(0, solved - LEAST_SAMPLE)
-    least = further * (48 * lists + 150 * settings.k) + max(
+    solved = 0 if exact or 2 * solved > n else max(solved, LEAST_SAMPLE)
+    least = max(solved - LEAST_SAMPLE, 0) * (48 * lists + 150 * settings.k) + max(
         LEAST_MEMORY[device], min(n, LEAST_PART_ROWS) * max(part_row, TRAINING_BYTES * d // 2),
-        2 * (chosen or 0) * sample_row,
+        2 * (chosen or 0) * sample_row, min(solved, LEAST_SAMPLE) * 150 * settings.k,
     )  # fmt: skip
     if device == "gpu":
         memory, needed = limit - ROW_BYTES * n, max(least + ROW_BYTES * n, SORTING_ROW_BYTES * n)
@@ -84,13 +84,13 @@ def make_plan(
         memory, needed = max(limit - ROW_BYTES * n, limit // 2, min(limit, least)), least
     if limit < needed and given:
         raise InputError(
-            f"--memory-limit {format_size(limit)} is too small for this data and degree. "
+            f"--memory-limit {format_size(limit)} is too small for this data, degree and recall. "
             f"Give at least {format_size(needed)}."
         )
     if limit < needed:
         raise MachineError(
             f"this build needs {format_size(needed)} of memory, and the {device.upper()} has "
-            f"{format_size(limit)} free. Free some, or lower the degree."
+            f"{format_size(limit)} free. Free some, or lower the degree or the recall."
         )
 
     kept = stored_bytes(values, settings) - LAYOUT_BYTES * n  # ROW_BYTES covers the layout

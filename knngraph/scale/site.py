@@ -61,6 +61,15 @@ class Site:
             self.values = self.raw[xp.arange(shape[0], dtype=np.int32)]
             del self.raw
 
+    def origin(self, step: str) -> str:
+        """A piece that was made from other values than the survey's is as good as damaged."""
+        return "" if step == "survey" else self._digest
+
+    @cached_property
+    def _digest(self) -> str:
+        pieces = (self.store.load("survey", part) for part in range(len(self.job.chunks())))
+        return str([piece["digest"] for piece in pieces])
+
     def table(self, step: str, name: str, bounds: list[int]) -> Table:
         return Table(bounds, lambda part: self.store.load(step, part)[name])
 

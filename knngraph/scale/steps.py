@@ -12,6 +12,8 @@ from knngraph.scale.site import Site
 from knngraph.scale.store import Piece, facts_of
 from knngraph.scale.table import staged
 
+Save = Callable[[str, int, Piece, str], None]
+
 STEPS = {
     step.__name__: step
     for step in (
@@ -21,10 +23,10 @@ STEPS = {
 }  # fmt: skip
 
 
-def perform(site: Site, step: str, part: int, save: Callable[[str, int, Piece], None]) -> Piece:
+def perform(site: Site, step: str, part: int, save: Save) -> Piece:
     """The facts of a piece, which is made unless the store holds it intact."""
-    store = site.store
-    held = facts_of(store.load(step, part)) if store.holds(step, part) else None
+    store, origin = site.store, site.origin(step)
+    held = facts_of(store.load(step, part)) if store.holds(step, part, origin) else None
     if held is not None and step != "survey":  # that one reads the data, which may have changed
         return held
     piece = _make(site, step, part)
@@ -35,12 +37,13 @@ def perform(site: Site, step: str, part: int, save: Callable[[str, int, Piece], 
             "Delete them, or give another folder."
         )
     if held is None and "not_finite" not in facts:
-        save(step, part, piece)
+        save(step, part, piece, origin)
     return facts
 
 
 def _make(site: Site, step: str, part: int) -> Piece:
     """A pool's free memory can be in pieces too small to use. Smaller blocks change no result."""
+    site.paged.release()
     with suppress(MemoryError):
         return STEPS[step](site, part)
     site.paged.memory = site.paged.memory * 2 // 3
@@ -55,12 +58,12 @@ class Local:
         """Each piece is written while the next one is being made."""
         store, parts, writing = self.site.store, list(parts), list[Future[None]]()
 
-        def save(step: str, part: int, piece: Piece) -> None:
+        def save(step: str, part: int, piece: Piece, origin: str) -> None:
             facts = facts_of(piece)
             arrays = {name: staged(value) for name, value in piece.items() if name not in facts}
             if writing:
                 writing.pop().result()
-            writing.append(writer.submit(store.save, step, part, facts | arrays))
+            writing.append(writer.submit(store.save, step, part, facts | arrays, origin))
 
         overlapped = self.site.job.folder and len(parts) > 1
         with ThreadPoolExecutor(1) as writer:

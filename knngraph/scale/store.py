@@ -1,7 +1,7 @@
 """Where finished pieces of work are kept: in memory, or in files that carry a checksum.
 
 A piece maps names to arrays, and to facts that JSON can hold. Its file is a line of JSON, the
-arrays, and a CRC-32 of its name and all that.
+arrays, and a CRC-32 of all that, its name, and its origin: a word on the data that it came from.
 """
 
 import functools
@@ -31,13 +31,13 @@ class Memory:
     def __init__(self) -> None:
         self._pieces: dict[tuple[str, int], Piece] = {}
 
-    def holds(self, step: str, part: int) -> bool:
+    def holds(self, step: str, part: int, origin: str = "") -> bool:
         return (step, part) in self._pieces
 
     def load(self, step: str, part: int = 0) -> Piece:
         return self._pieces[step, part]
 
-    def save(self, step: str, part: int, piece: Piece) -> None:
+    def save(self, step: str, part: int, piece: Piece, origin: str = "") -> None:
         self._pieces[step, part] = piece
 
 
@@ -56,18 +56,18 @@ class Folder:
             path for end in ("part", "draft") for path in self.path.glob(f"{self._prefix}*.{end}")
         ]
 
-    def holds(self, step: str, part: int) -> bool:
+    def holds(self, step: str, part: int, origin: str = "") -> bool:
         path = self.file(step, part)
         if not path.exists() or path.stat().st_size <= CHECKSUM_BYTES:
             return False
-        content, checksum = _map(path), zlib.crc32(path.name.encode())
+        content, checksum = _map(path), zlib.crc32((path.name + origin).encode())
         checksum = zlib.crc32(memoryview(content)[:-CHECKSUM_BYTES], checksum)
         return content[-CHECKSUM_BYTES:] == checksum.to_bytes(CHECKSUM_BYTES)
 
     def load(self, step: str, part: int = 0) -> Piece:
         return self._mapped(self.file(step, part))
 
-    def save(self, step: str, part: int, piece: Piece) -> None:
+    def save(self, step: str, part: int, piece: Piece, origin: str = "") -> None:
         """Nothing is forced to the disk: whatever a power cut loses, the checksum notices."""
         path, facts = self.file(step, part), facts_of(piece)
         arrays = {name: to_host(value) for name, value in piece.items() if name not in facts}
@@ -75,7 +75,7 @@ class Folder:
         header = json.dumps([facts, layout], default=lambda number: number.item()) + "\n"
         draft, checksum = (
             path.with_suffix(f".{secrets.token_hex(4)}.draft"),
-            zlib.crc32(path.name.encode()),
+            zlib.crc32((path.name + origin).encode()),
         )
         try:
             with draft.open("wb") as file:

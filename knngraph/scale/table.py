@@ -3,16 +3,17 @@
 import functools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from knngraph.arrays import Array, count_true, namespace, spans, to_host
+from knngraph.arrays import Array, count_true, namespace, spans
 
 THREADS = min(16, os.cpu_count() or 1)
 LEAST_TASK, MOST_TASK = 1 << 20, 8 << 20
 """In bytes. Threads take turns at the interpreter, so each gets few and large tasks."""
+MOST_STAGED = 128 << 20
 WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
 
@@ -47,39 +48,49 @@ class Table:
             order = xp.argsort(rows)
             out[order] = self[rows[order]]
             return out
-        if self._on_host:
-            rows = to_host(rows)
+        if xp is np or not self._on_host:
+            for _ in self._gather(rows, out):
+                pass
+            return out
+        rows = staged(rows)
+        for batch in spans(len(rows), MOST_STAGED // max(1, out[:1].nbytes)):
+            pinned = _empty_pinned(out[batch])
+            for done in self._gather(rows[batch], pinned):
+                out[batch][done].set(pinned[done])
+            xp.cuda.get_current_stream().synchronize()
+        return out
+
+    def _gather(self, rows: Array, out: Array) -> Iterator[slice]:
+        """Fills `out`, which is beside the pieces, and yields each span of it when it is ready."""
         cuts = [0, len(rows)]
         if len(self._bounds) > 2:
             cuts = rows.searchsorted(namespace(rows).asarray(self._bounds, rows.dtype)).tolist()
         step, cost = len(rows), max(64, out[:1].nbytes)  # a short row still takes a cache line
         if self._on_host:
-            step = min(max(-(-step // THREADS), LEAST_TASK // cost), MOST_TASK // cost)
+            step = min(max(-(-step // (2 * THREADS)), LEAST_TASK // cost), MOST_TASK // cost)
         tasks = [
             (piece, slice(start + span.start, start + span.stop))
             for piece, start in enumerate(cuts[:-1])
             for span in spans(cuts[piece + 1] - start, step)
         ]
 
-        def fetch(task: tuple[int, slice]) -> None:
+        def fetch(task: tuple[int, slice]) -> slice:
             piece, span = task
             _copy(self._piece(piece), rows[span] - self._bounds[piece], out[span])
+            return span
 
-        if self._on_host and len(rows) > step:
-            list(_threads(os.getpid()).map(fetch, tasks))
-        else:
-            for task in tasks:
-                fetch(task)
-        return out
+        threaded = self._on_host and len(rows) > step
+        return _threads(os.getpid()).map(fetch, tasks) if threaded else map(fetch, tasks)
 
 
 def staged(array: Array) -> Array:
     """On the host, and if from a GPU then in pinned memory, which fills many times faster."""
-    if namespace(array) is np:
-        return array
-    import cupyx
+    return array if namespace(array) is np else array.get(out=_empty_pinned(array))
 
-    return array.get(out=cupyx.empty_pinned(array.shape, array.dtype))
+
+def _empty_pinned(model: Array) -> Array:
+    memory = namespace(model).cuda.alloc_pinned_memory(max(1, model.nbytes))
+    return np.frombuffer(memory, model.dtype, model.size).reshape(model.shape)
 
 
 def _copy(source: Array, rows: Array, out: Array) -> None:
@@ -88,14 +99,6 @@ def _copy(source: Array, rows: Array, out: Array) -> None:
             word = WORDS[math.gcd(16, out[0].nbytes, source.data.ptr, out.data.ptr)]
             source, out = source.view(word), out.view(word)
         source.take(rows, axis=0, out=out)
-    elif namespace(out) is not np:
-        import cupyx
-
-        with out.device:
-            pinned = cupyx.empty_pinned(out.shape, out.dtype)
-            _copy(source, rows, pinned)
-            out.set(pinned)
-            namespace(out).cuda.get_current_stream().synchronize()
     elif source.flags.c_contiguous and source.flags.aligned and source.dtype == out.dtype:
         source.take(rows, axis=0, out=out, mode="clip")  # in any other case it copies all of source
     else:

@@ -37,7 +37,8 @@ class Solved:
 def solve(search: Search, rows: Array, directly: bool = False) -> Solved:
     size = search.space.batch_rows(24 * search.exact.probes + 16 * search.exact.candidates)
     parts = [_solve_batch(search, rows[batch], directly) for batch in spans(len(rows), size)]
-    return Solved(rows, *map(np.concatenate, zip(*parts, strict=True)))
+    fields = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    return Solved(rows, *fields)
 
 
 def _solve_batch(search: Search, rows: Array, directly: bool) -> list[Array]:

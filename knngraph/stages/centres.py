@@ -1,5 +1,7 @@
 """Finds the nearest of a table of centres, through the ordinary scan."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from knngraph.arrays import Array, column, namespace
@@ -14,16 +16,17 @@ def one_list(members: Array, centre: Array) -> Lists:
     return Lists(centre, starts, xp.asarray(members.astype(np.int32)), len(members))
 
 
-def shuffled_list(count: int, origin: Array) -> Lists:
-    """Shuffled, so that the first centres scanned give every row a fair bound."""
-    return one_list(np.random.default_rng(0).permutation(count), origin)
-
-
 class CentreTable:
-    def __init__(self, space: Space, centres: Array, order: Lists | None = None) -> None:
+    def __init__(self, space: Space, centres: Array, origin: Array | None = None) -> None:
         self._backend, self._centres = space.backend, centres
-        order = order or shuffled_list(len(centres), space.middle)
-        self._panel = space.backend.pack(centres, order)
+        # Shuffled, so that the first centres scanned give every row a fair bound.
+        if (count := len(centres)) not in space.shuffles:
+            order = np.random.default_rng(0).permutation(count)
+            space.shuffles[count] = one_list(order, space.middle)
+        lists = space.shuffles[count]
+        self._panel = space.backend.pack(
+            centres, lists if origin is None else replace(lists, centres=origin)
+        )
 
     def roughly_nearest(
         self, queries: Array, rows: Array, count: int, inner: bool = False

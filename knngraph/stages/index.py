@@ -7,7 +7,7 @@ import numpy as np
 
 from knngraph.arrays import Array, column
 from knngraph.backends.protocol import Codes, Found, Panel
-from knngraph.stages.centres import CentreTable, shuffled_list
+from knngraph.stages.centres import CentreTable
 from knngraph.stages.partition import Partition
 from knngraph.stages.space import TIE, Space
 
@@ -40,7 +40,7 @@ class Index:
             credit = self.partition.radii[:, None] * min(1, 3 / math.sqrt(centres.shape[1]))
             centres = space.xp.hstack([centres, credit])
             origin = space.xp.hstack([origin, space.xp.zeros_like(credit[:1])])
-        return CentreTable(space, centres, shuffled_list(len(centres), origin))
+        return CentreTable(space, centres, origin)
 
     @cached_property
     def _lengths(self) -> Array:

@@ -3,9 +3,9 @@
 import numpy as np
 
 from knngraph.arrays import Array, to_host
-from knngraph.backends.protocol import Found, Lists
+from knngraph.backends.protocol import Found
 from knngraph.sampler import WeightedSampler
-from knngraph.stages.centres import CentreTable, shuffled_list
+from knngraph.stages.centres import CentreTable
 from knngraph.stages.space import Space
 
 ROWS_PER_CENTRE = 64
@@ -26,9 +26,9 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
     def sampled(places: Array) -> Array:
         return backend.take(x, backend.take(sample, xp.asarray(places)))
 
-    def assign(centres: Array, order: Lists | None = None) -> tuple[Found, Array]:
+    def assign(centres: Array) -> tuple[Found, Array]:
         """Also some of the distances, on the host."""
-        table = CentreTable(space, centres, order)
+        table = CentreTable(space, centres)
         found = table.roughly_nearest(x, sample, 1)
         # Seeds lie on their centres. Training can afford a few more that rounding put there.
         if np.mean((some := _some(found.scores[:, 0])) == 0) > len(centres) / size + 0.03:
@@ -46,9 +46,9 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
         weights = (np.minimum(to_host(found.scores)[:, 0], ceiling) / ceiling) ** 2
         seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
 
-    centres, order = sampled(seeds), shuffled_list(len(seeds), space.middle)
+    centres = sampled(seeds)
     for _ in range(next(rounds for least, rounds in ROUNDS_BY_CENTRES.items() if count >= least)):
-        found, some = assign(centres, order)
+        found, some = assign(centres)
         labels = xp.where(found.scores[:, 0] > _far_limit(some), -1, found.ids[:, 0])
         centres = backend.means(x, sample, labels, centres)
     return centres

@@ -80,7 +80,7 @@ def nearest_neighbors(space: Space, copies: Copies | None, settings: Settings, c
         recalls.append(Estimate(len(copies.surplus), 1.0, 0.0))
 
     account = account_of(
-        settings, main, recalls, len(outlying), [table.count(mark) for mark in Mark],
+        settings, main, recalls, len(outlying), search.marked(),
         search.scanned_pairs, len(search.index.lists), len(codes.codebook) if codes else None,
     )  # fmt: skip
     return Knn(table.ids, table.distances, order, account)

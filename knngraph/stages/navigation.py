@@ -20,30 +20,33 @@ REMOTE_SAMPLE = 65_536
 GROUPS_BY_DEGREE = {32: (2, 4, 8, 16, 32, 64, 128), 16: (4, 16, 64), 8: (16,), 0: ()}
 
 
-def navigation_edges(
-    space: Space, degree: int, seed: int, among: tuple[Array, Array] | None = None
-) -> Array:
-    """For each row its ring edge, then its long edges, which may repeat or be the row itself.
+def navigation_edges(space: Space, degree: int, seed: int) -> Array:
+    """For each row its ring edge, then its long edges."""
+    xp = space.xp
+    ring = xp.argsort(_noise(space, len(space), [seed, 0]), kind="stable").astype(np.int32)
+    onward = xp.empty_like(ring)
+    space.backend.put(onward, ring, xp.concatenate([ring[1:], ring[:1]]))
+    edges = long_edges(space, degree, [seed, 1], space.rows, space.rows)
+    return xp.vstack([onward[None], edges.T]).T
 
-    `among` narrows the rows, and the targets of their long edges, from all of `space`.
-    """
-    rows, targets = among or (space.rows, space.rows)
+
+def long_edges(space: Space, degree: int, seed: list[int], rows: Array, targets: Array) -> Array:
+    """From each of `rows` to some of `targets`. They may repeat, or be the row itself."""
     xp, n, backend, take = space.xp, len(rows), space.backend, space.backend.take
     groups = next(sizes for least, sizes in GROUPS_BY_DEGREE.items() if degree >= least)
     # The rows of a part are all near one another, and would share too few exits.
-    per_draw = min(-(-n // LEAST_DRAWS), ROWS_PER_DRAW) if among else ROWS_PER_DRAW
+    per_draw = min(-(-n // LEAST_DRAWS), ROWS_PER_DRAW) if n < len(targets) else ROWS_PER_DRAW
     draws = -(-n // per_draw)
     noise = _noise(space, 2 * n + draws * sum(groups), seed)
-    ring, shuffled = (xp.argsort(noise[at : at + n], kind="stable") for at in (0, n))
+    shuffled = xp.argsort(noise[:n], kind="stable")
     drawn = take(targets, noise[2 * n :] % len(targets))
 
-    edges = xp.empty((1 + len(groups), n), np.int32)
-    backend.put(edges[0], ring, take(rows, xp.roll(ring, -1)))
+    edges = xp.empty((len(groups), n), np.int32)
     queries, probes = take(rows, shuffled), (xp.arange(n, dtype=np.int32) // per_draw)[:, None]
     remote = _remote_rows(space, drawn[:REMOTE_SAMPLE]) if groups else drawn
-    for column, size in enumerate(groups, start=1):
-        if len(remote) and column <= len(groups) // 3:
-            edges[column] = take(remote, noise[(column - 1) * n :][:n] % len(remote))
+    for column, size in enumerate(groups):
+        if len(remote) and column < len(groups) // 3:
+            edges[column] = take(remote, noise[column * n :][:n] % len(remote))
             continue
         members, drawn = drawn[: draws * size], drawn[draws * size :]
         starts = xp.asarray(np.arange(draws + 1) * size)
@@ -62,8 +65,10 @@ def _remote_rows(space: Space, sample: Array) -> Array:
     return remote if 1000 * len(remote) > len(sample) else remote[:0]
 
 
-def entry_point(space: Space) -> int:
-    return int(space.distances_to(space.middle, "euclidean").argmin())
+def entry_point(space: Space, middle: Array | None = None) -> int:
+    """The row nearest the `middle` from which the remote rows are judged."""
+    away = space.distances_to(space.middle if middle is None else middle, "euclidean")
+    return int(away.argmin())
 
 
 def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
@@ -101,7 +106,7 @@ def link_copies(surplus: Array, originals: Array) -> tuple[Array, Array, Array]:
     return xp.hstack([onward, originals[:, None]]), firsts, surplus[deep[:1]]
 
 
-def _noise(space: Space, count: int, seed: int) -> Array:
+def _noise(space: Space, count: int, seed: list[int]) -> Array:
     """Random words, made where the rows are: the hashes of a counter."""
     start = int(np.random.default_rng(seed).integers(2**52))
     counter = space.xp.arange(start, start + count, dtype=np.float64)

@@ -11,12 +11,12 @@ from functools import cached_property
 
 import numpy as np
 
-from knngraph.arrays import Array, count_true
+from knngraph.arrays import Array
 from knngraph.settings import MOST_CANDIDATES, Settings
 from knngraph.stages.calibrate import Calibration, Solved, solve
 from knngraph.stages.clock import Clock
 from knngraph.stages.recall import Estimate, row_recalls
-from knngraph.stages.search import Answers, Effort, Mark, Search
+from knngraph.stages.search import Answers, Effort, Search
 
 LEAST_SAMPLE, LEAST_OUTLYING_SAMPLE, MOST_SAMPLE = 600, 300, 4000
 ROWS_PER_SAMPLED_ROW = 600
@@ -132,6 +132,3 @@ class NeighborTable:
         if effort.coded:
             return replace(harder, candidates=min(effort.candidates * 3 // 2, MOST_CANDIDATES))
         return replace(self._search.exact, probes=harder.probes)
-
-    def count(self, mark: Mark) -> int:
-        return count_true(self._search.marks[mark])

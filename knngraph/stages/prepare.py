@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from knngraph.arrays import Array, as_array, count_true, is_on_gpu, namespace, spans, to_host
 from knngraph.backends.protocol import Backend
@@ -62,7 +61,7 @@ class Prepared:
 
 def as_matrix(values: Any) -> Array:
     """The input as an array, or as it is if it is read lazily. Reads no values."""
-    if sparse.issparse(values):
+    if hasattr(values, "toarray"):
         raise InputError("the data is a sparse matrix. Pass a dense one, such as its .toarray().")
     if np.ma.is_masked(values):
         raise InputError("the data has masked values. Fill them in, or drop their rows.")

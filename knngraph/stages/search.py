@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array, column, spans
+from knngraph.arrays import Array, column, count_true, spans
 from knngraph.backends.protocol import Found, Panel, Refined
 from knngraph.stages.clock import Clock
 from knngraph.stages.index import Index
@@ -49,7 +49,7 @@ class Search:
 
     def __init__(self, index: Index, k: int, clock: Clock) -> None:
         self.index, self.space, self.k, self._clock = index, index.space, k, clock
-        self.marks = self.space.xp.zeros((len(Mark), len(self.space)), np.bool_)
+        self._marks: dict[Mark, Array] = {}
         self.scanned_pairs = 0
         self._sizes = self.space.xp.asarray(np.append(index.partition.sizes, 0))
         # The row itself, and enough beyond the k-th for its lower bound to clear it.
@@ -80,10 +80,9 @@ class Search:
             probes = self._probes(rows, effort)
         doubts, shorts = xp.zeros((2, len(rows)), np.bool_)
         for batch in batches:
-            own = self._probes(rows[batch], effort) if probes is None else probes[batch]
-            self._attempt(
-                rows[batch], own, effort, table, places[batch], doubts[batch], shorts[batch]
-            )
+            some = rows[batch] if len(batches) > 1 else rows
+            own = self._probes(some, effort) if probes is None else probes[batch]
+            self._attempt(some, own, effort, table, places[batch], doubts[batch], shorts[batch])
             del own
 
         with self._clock.part("complete"):
@@ -134,11 +133,17 @@ class Search:
             clock.progress.advance(len(rows))
 
     def _mark(self, mark: Mark, rows: Array, value: bool = True) -> None:
-        self.space.backend.put(self.marks[mark], rows, self.space.xp.full(len(rows), value))
+        if mark not in self._marks:
+            self._marks[mark] = self.space.xp.zeros(len(self.space), np.bool_)
+        self.space.backend.put(self._marks[mark], rows, self.space.xp.full(len(rows), value))
 
     def forget(self, rows: Array) -> None:
-        for mark in Mark:
+        for mark in self._marks:
             self._mark(mark, rows, False)
+
+    def marked(self) -> list[int]:
+        """How many rows bear each `Mark`."""
+        return [count_true(self._marks[mark]) if mark in self._marks else 0 for mark in Mark]
 
     def scan(self, rows: Array, panel: Panel, probes: Array, keep: int) -> Found:
         return self.space.backend.scan(self.space.x, rows, panel, probes, keep, self.space.inner)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from knngraph.arrays import Array, to_host
-from knngraph.backends.protocol import Backend, Refined
+from knngraph.backends.protocol import Backend, Lists, Refined
 from knngraph.vocabulary import Metric
 
 TIE = 1e-6
@@ -44,6 +44,11 @@ class Space:
         """The coordinate-wise median of a sample, as one row. Outliers do not move it."""
         sample = np.sort(to_host(self.x[:: max(1, len(self) // 127)]), axis=0)
         return self.xp.asarray(sample[None, len(sample) // 2])
+
+    @cached_property
+    def shuffles(self) -> dict[int, Lists]:
+        """The orders in which tables of centres are scanned, by length, kept on the device."""
+        return {}
 
     @cached_property
     def _batch_bytes(self) -> int:

@@ -71,6 +71,21 @@ def test_a_search_crosses_the_parts(in_parts, name):
     assert search.recalls(graph.neighbors, 64, graph.entry_point).mean() >= 0.98
 
 
+@pytest.mark.parametrize(("clouds", "degree", "seed"), [(4, 15, 0), (2, 32, 1), (2, 32, 4)])
+def test_a_search_leaves_a_cloud_that_fills_several_parts(in_parts, clouds, degree, seed):
+    rng = np.random.default_rng(0)
+    x = normal(rng, 8000, 8) + np.repeat(1000 * normal(rng, clouds, 8), 8000 // clouds, axis=0)
+    graph = in_parts(x, degree, kind="search", seed=seed, memory_limit="200MiB")
+    search = SearchTest(x, x[::27] + np.float32(0.01), "euclidean")
+    assert search.recalls(graph.neighbors, 64, graph.entry_point).mean() >= 0.98
+
+
+def test_a_notice_says_why_another_algorithm_ran(in_parts, x, caplog):
+    caplog.set_level(logging.INFO, "knngraph")
+    assert in_parts(x[:1500], 8, algo="ivf-pq").summary["algo"] == "exact"
+    assert "1,500 rows are too few to train on" in caplog.text
+
+
 @pytest.mark.parametrize("kind", ["knn", "search"])
 @pytest.mark.parametrize("n", [2, 3, 65])
 def test_tiny_data(in_parts, n, kind):
@@ -98,6 +113,7 @@ def test_the_layout_of_the_data_does_not_matter(in_parts, xp, tmp_path):
 def test_integers_beyond_float64(in_parts):
     x = np.random.default_rng(0).integers(0, 100, (3000, 6))
     graph = in_parts(x + 2**60, 8)
+    assert knngraph.audit(graph, x + 2**60).passed
     assert_valid(graph, x)
     assert_recall(graph, x)
 

@@ -5,7 +5,7 @@ import pytest
 
 import knngraph
 import sets
-from knngraph.arrays import to_host
+from knngraph.arrays import spans, to_host
 from knngraph.backends.protocol import Codes
 from knngraph.scale import optimize, paged, steps
 from knngraph.scale.table import Table
@@ -88,3 +88,13 @@ def test_pruned_and_reverse_edges_cross_the_borders(in_parts, backend, metric, m
     monkeypatch.setitem(steps.STEPS, "merge", merge)
     assert isinstance(in_parts(x, 8, kind="search", metric=metric), knngraph.Graph)
     assert len(checked) >= 5
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 4, 5, 64, 65, 1000, 4097])
+def test_the_ring_passes_every_place_once(n):
+    onward = np.concatenate([optimize._ring(span, n) for span in spans(n, 300)])
+    visited = [0]
+    for _ in range(n):
+        visited.append(onward[visited[-1]])
+    assert visited[-1] == 0
+    assert sorted(visited[1:]) == list(range(n))

@@ -1,4 +1,6 @@
 import signal
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -98,6 +100,33 @@ def test_other_data_or_settings_are_refused_and_nothing_is_lost(in_parts, x, par
     assert set(parts.iterdir()) == before
 
 
-def test_a_work_dir_that_is_a_file_is_refused(in_parts, x, data):
-    with pytest.raises(knngraph.InputError, match="--work-dir"):
-        in_parts(x, 8, work_dir=data)
+def test_no_part_of_the_old_data_is_used_if_the_record_of_it_is_lost(in_parts, x, parts):
+    next(parts.glob("*-survey-0.part")).unlink()
+    x[1:60] = x[59:0:-1].copy()  # rows that the fingerprint passes over
+    assert_valid(in_parts(x, 8, kind="search"), x)
+
+
+def test_the_draft_of_a_killed_build_goes_when_it_resumes(data, tmp_path, start):
+    line = ["build", data, "-o", tmp_path / "graph.h5", "-k", 8, "--kind", "knn", "--device", "cpu"]
+    line += ["--work-dir", tmp_path / "work"]
+    dying = "import os, knngraph.cli.main as cli, knngraph.scale.output as o;"
+    dying += "o._fill = lambda *_: os._exit(9); cli.main()"
+    assert subprocess.run([sys.executable, "-c", dying, *map(str, line)]).returncode == 9
+    assert any(tmp_path.glob("*.partial"))
+    assert start("knngraph", *line).wait() == 0
+    assert sorted(path.name for path in tmp_path.rglob("*")) == ["graph.h5", "work"]
+
+
+def test_a_terminated_build_leaves_no_temporary_parts(data, tmp_path, start, wait_for):
+    flags = "-k", 16, "--device", "cpu", "--memory-limit", "8MiB"
+    process = start("knngraph", "build", data, "-o", tmp_path / "graph.h5", *flags)
+    wait_for(lambda: any(tmp_path.glob(".knngraph-*/*-assign-1.part")))
+    process.terminate()
+    assert process.wait() == 130
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_work_dir_that_is_a_file_or_empty_is_refused(in_parts, x, data):
+    for work_dir in data, "":
+        with pytest.raises(knngraph.InputError, match="--work-dir"):
+            in_parts(x, 8, work_dir=work_dir)

@@ -30,6 +30,7 @@ class CpuBackend:
 
     name = "cpu"
     xp: Any = np
+    decoded_bytes = 2
 
     def __init__(self, progress: Progress) -> None:
         self._workers = Workers(progress)

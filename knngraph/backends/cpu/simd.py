@@ -117,7 +117,7 @@ def least_words(_: Any, columns: Any, words: Any, found: Any) -> Any:
             for kind, value in zip(signature.args, arguments, strict=True)
         )
         floats, integers = (ir.VectorType(kind, CODED_ROWS) for kind in (ir.FloatType(), I32))
-        count, stride = cgutils.unpack_tuple(builder, table.shape)
+        count, stride = (builder.extract_value(table.shape, axis) for axis in range(2))
         width = builder.sub(stride, I64(1))
         least, total = (cast(Loop, cgutils.alloca_once)(builder, floats) for _ in range(2))
         builder.store(floats([np.inf] * CODED_ROWS), least)

@@ -31,6 +31,7 @@ class GpuBackend:
 
     def __init__(self) -> None:
         self._scratch_bytes = min(MOST_SCRATCH, self.free_memory() // 8)
+        self.decoded_bytes = hardware().decoded_bytes
 
     def describe(self) -> str:
         return hardware().name

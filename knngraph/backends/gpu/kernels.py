@@ -27,6 +27,10 @@ class Hardware:
     shared_per_multiprocessor: int
     has_wgmma: bool
 
+    @property
+    def decoded_bytes(self) -> int:
+        return 1 if self.has_wgmma else 2
+
 
 @functools.cache
 def _hardware_of(device: int) -> Hardware:

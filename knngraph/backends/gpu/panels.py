@@ -75,7 +75,7 @@ def _column_places(d: int, subspaces: int) -> Array:
 def _write_tiles(
     name: str, lists: Lists, lengths: Array, matrices: tuple[Array, ...], inputs: tuple[object, ...]
 ) -> TiledPanel:
-    fp8 = name == "decode" and hardware().has_wgmma
+    fp8 = name == "decode" and hardware().decoded_bytes == 1
     macros = vector_macros(lists.centres, *matrices) | {"FP8": int(fp8)}
     d = lists.centres.shape[1]
     sizes, radii = cupy.empty(len(lists), np.int32), cupy.empty(len(lists), lengths.dtype)

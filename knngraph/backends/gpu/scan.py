@@ -107,7 +107,7 @@ def _scan_batch(
     buffers = cupy.empty((count, capacity), np.uint64)
     bounds = _all_ones(count, np.uint64) if known_bounds is None else known_bounds
     counts = cupy.zeros(count + len(steps), np.int32)  # then each step's ticket
-    overflowed = cupy.zeros(count, np.bool_)
+    overflowed = cupy.zeros(count + 1, np.bool_)
     items = _invert(probes, len(lists), steps[-1][0] + 1, growth) if len(lists) > 1 else None
 
     for step, (wave, skip, stop) in enumerate(steps):
@@ -133,7 +133,8 @@ def _scan_batch(
     del buffers, items
 
     can_overflow = len(steps) > 1 or known_bounds is not None
-    if can_overflow and len(again := cupy.flatnonzero(overflowed)):
+    if can_overflow and overflowed[count].get():
+        again = cupy.flatnonzero(overflowed[:count])
         redone = Found(*(cupy.empty((len(again), keep), part.dtype) for part in found))
         # Rows met in order from far to near could overflow time after time, so give them more room.
         room = 2 * capacity if 2 * len(again) <= count else capacity

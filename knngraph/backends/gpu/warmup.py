@@ -20,7 +20,7 @@ def warm_up(x: Array, metric: Metric) -> None:
     """In the order of first use."""
     vectors, width, inner = vector_macros(x), padded_width(x.shape[1]), metric == "inner-product"
     flat = vectors | tiling_for(width, 2).macros()
-    coded = vectors | tiling_for(width, 1 if hardware().has_wgmma else 2).macros()
+    coded = vectors | tiling_for(width, hardware().decoded_bytes).macros()
     start_compiling("lists.cu", **vectors)
     start_compiling("panel.cu", **vectors, FP8=0)
     start_compiling("totals.cu")
