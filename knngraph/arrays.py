@@ -9,6 +9,9 @@ import numpy as np
 Array: TypeAlias = Any
 """A NumPy or a CuPy array. CuPy is optional, so its type cannot be named."""
 
+COPIED_BYTES = 16 << 20
+"""How much goes to a GPU or to a file at a time."""
+
 
 def namespace(array: Array) -> Any:
     """The module, numpy or cupy, that `array` belongs to. Never imports CuPy."""
@@ -18,6 +21,26 @@ def namespace(array: Array) -> Any:
 
 def to_host(array: Array) -> Array:
     return np.asarray(array) if namespace(array) is np else array.get()
+
+
+def to_device(array: Array, xp: Any) -> Array:
+    """As an array of the module `xp`. CuPy's `asarray` would first pin a whole copy of it."""
+    if xp is np or namespace(array) is xp:
+        return to_host(array) if xp is np else array
+    result = xp.empty(array.shape, array.dtype)
+    for rows in spans(len(array), COPIED_BYTES // max(1, array[:1].nbytes)):
+        result[rows].set(np.ascontiguousarray(array[rows]))
+    return result
+
+
+def staged(array: Array) -> Array:
+    """On the host, and if from a GPU then in pinned memory, which fills many times faster."""
+    return array if namespace(array) is np else array.get(out=empty_pinned(array))
+
+
+def empty_pinned(model: Array) -> Array:
+    memory = namespace(model).cuda.alloc_pinned_memory(max(1, model.nbytes))
+    return np.frombuffer(memory, model.dtype, model.size).reshape(model.shape)
 
 
 def is_on_gpu(value: object) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, to_host
+from knngraph.arrays import Array, namespace, to_device
 from knngraph.backends.choice import choose_backend, machine_failures
 from knngraph.checks.structure import count_faults
 from knngraph.errors import AuditError
@@ -26,7 +26,8 @@ from knngraph.stages.search import Search
 from knngraph.version import VERSION
 
 
-def build_graph(x: object, settings: Settings, progress: Progress) -> Graph:
+def build_graph(x: object, settings: Settings, progress: Progress, moved: bool = True) -> Graph:
+    """Unless `moved` to where `x` is, the graph stays on the device that built it."""
     values = as_matrix(x)
     settings = settings.fitted(values.shape[0], values.shape[1], progress)
     with machine_failures(), device_of(values):
@@ -42,7 +43,8 @@ def build_graph(x: object, settings: Settings, progress: Progress) -> Graph:
         summary = summary_of(
             backend.name, backend.describe(), values.shape, settings, account, clock.seconds
         )
-        ids, distances = _beside(values, ids, distances)
+        if moved:
+            ids, distances = _beside(values, ids, distances)
     return Graph(ids, distances, settings.kind, settings.metric, entry_point, mark, summary)
 
 
@@ -144,5 +146,4 @@ def device_of(values: Array) -> AbstractContextManager[object]:
 
 def _beside(model: Array, *arrays: Array) -> tuple[Array, ...]:
     """`arrays` on the host or on the GPU, as `model` is."""
-    xp = namespace(model)
-    return tuple(to_host(array) if xp is np else xp.asarray(array) for array in arrays)
+    return tuple(to_device(array, namespace(model)) for array in arrays)

@@ -1,13 +1,16 @@
 """Our own graph file: HDF5, laid out as docs/formats.md describes."""
 
 import json
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, get_args
 
 import h5py
 import numpy as np
 
-from knngraph.arrays import to_host
+from knngraph.arrays import COPIED_BYTES, Array, spans, staged
 from knngraph.errors import InputError
 from knngraph.formats.h5arrays import open_array, text_attribute
 from knngraph.formats.h5output import hdf5_output
@@ -16,6 +19,9 @@ from knngraph.formats.stored import StoredGraph
 from knngraph.vocabulary import Kind, Metric
 
 FORMAT_VERSION = 1
+
+Run = tuple[slice, Array, Array]
+"""Some consecutive rows, their ids and their distances."""
 
 
 def is_graph_file(file: h5py.File) -> bool:
@@ -48,9 +54,31 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 
 def write_graph(path: Path, graph: StoredGraph) -> None:
-    with hdf5_output(path) as file:
-        file["neighbors"] = to_host(graph.neighbors)
-        file["distances"] = to_host(graph.distances)
+    ids, distances = graph.neighbors, graph.distances
+    assert distances is not None
+    runs = spans(len(ids), COPIED_BYTES // ids[:1].nbytes)
+    write_runs(path, graph, ids.shape, ((rows, ids[rows], distances[rows]) for rows in runs))
+
+
+def write_runs(path: Path, graph: StoredGraph, shape: tuple[int, ...], runs: Iterable[Run]) -> None:
+    """Write `graph` with these rows. One run is made while the one before is written, and the
+    disk takes the earlier ones meanwhile."""
+    with hdf5_output(path) as file, path.open("rb+") as raw, ThreadPoolExecutor(2) as pool:
+
+        def write(rows: slice, *arrays: Array) -> None:
+            for name, array in zip(("neighbors", "distances"), arrays, strict=True):
+                file.require_dataset(name, shape, array.dtype)[rows] = array
+
+        writing = flushing = pool.submit(os.fsync, raw)
+        for rows, ids, distances in runs:
+            arrays = staged(ids), staged(distances)
+            writing.result()
+            writing = pool.submit(write, rows, *arrays)
+            if flushing.done():
+                flushing.result()
+                flushing = pool.submit(os.fsync, raw)
+        for task in writing, flushing:
+            task.result()
         file.attrs.update(
             format_version=FORMAT_VERSION,
             kind=graph.kind,

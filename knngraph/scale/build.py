@@ -9,7 +9,7 @@ from typing import cast
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, to_host
+from knngraph.arrays import Array, namespace, to_device, to_host
 from knngraph.backends.choice import choose_backend
 from knngraph.checks.structure import count_faults
 from knngraph.errors import InputError, MachineError
@@ -46,8 +46,8 @@ def build_in_parts(
         raise MachineError(f"{error}. Check the disk and its free space.") from error
     if files:
         return graph
-    beside = to_host if xp is np else xp.asarray
-    return replace(graph, neighbors=beside(graph.neighbors), distances=beside(graph.distances))
+    neighbors, distances = (to_device(array, xp) for array in (graph.neighbors, graph.distances))
+    return replace(graph, neighbors=neighbors, distances=distances)
 
 
 def _build(

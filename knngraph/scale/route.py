@@ -33,8 +33,8 @@ def build_within(
             fitted = settings.fitted(n, d, progress)
             return build_in_parts(values, fitted, resources, progress, files)
         with limited(device, resources.memory_limit):
-            graph = build_graph(values, settings, progress)
-    if files:
-        progress.stage("write")
-        graph.save(files.output)
+            graph = build_graph(values, settings, progress, moved=not files)
+        if files:
+            progress.stage("write")
+            graph.save(files.output)
     return graph

@@ -5,12 +5,12 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+from knngraph.arrays import staged
 from knngraph.errors import InputError
 from knngraph.graph import Graph
 from knngraph.scale import layout, neighbors, optimize, output
 from knngraph.scale.site import Site
 from knngraph.scale.store import Piece, facts_of
-from knngraph.scale.table import staged
 
 Save = Callable[[str, int, Piece, str], None]
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from knngraph.arrays import Array, count_true, namespace, spans
+from knngraph.arrays import Array, count_true, empty_pinned, namespace, spans, staged
 
 THREADS = min(16, os.cpu_count() or 1)
 LEAST_TASK, MOST_TASK = 1 << 20, 8 << 20
@@ -54,7 +54,7 @@ class Table:
             return out
         rows = staged(rows)
         for batch in spans(len(rows), MOST_STAGED // max(1, out[:1].nbytes)):
-            pinned = _empty_pinned(out[batch])
+            pinned = empty_pinned(out[batch])
             for done in self._gather(rows[batch], pinned):
                 out[batch][done].set(pinned[done])
             xp.cuda.get_current_stream().synchronize()
@@ -81,16 +81,6 @@ class Table:
 
         threaded = self._on_host and len(rows) > step
         return _threads(os.getpid()).map(fetch, tasks) if threaded else map(fetch, tasks)
-
-
-def staged(array: Array) -> Array:
-    """On the host, and if from a GPU then in pinned memory, which fills many times faster."""
-    return array if namespace(array) is np else array.get(out=_empty_pinned(array))
-
-
-def _empty_pinned(model: Array) -> Array:
-    memory = namespace(model).cuda.alloc_pinned_memory(max(1, model.nbytes))
-    return np.frombuffer(memory, model.dtype, model.size).reshape(model.shape)
 
 
 def _copy(source: Array, rows: Array, out: Array) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from knngraph.arrays import Array, column, namespace
+from knngraph.arrays import Array, column, namespace, to_device
 from knngraph.backends.protocol import Found, Lists
 from knngraph.stages.space import Space
 
@@ -12,8 +12,8 @@ from knngraph.stages.space import Space
 def one_list(members: Array, centre: Array) -> Lists:
     """`members` is on the host."""
     xp = namespace(centre)
-    starts = xp.asarray(np.array([0, len(members)], np.int64))
-    return Lists(centre, starts, xp.asarray(members.astype(np.int32)), len(members))
+    starts = to_device(np.array([0, len(members)], np.int64), xp)
+    return Lists(centre, starts, to_device(members.astype(np.int32), xp), len(members))
 
 
 class CentreTable:

@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from knngraph.arrays import Array, to_host
+from knngraph.arrays import Array, to_device, to_host
 from knngraph.backends.protocol import Found
 from knngraph.sampler import WeightedSampler
 from knngraph.stages.centres import CentreTable
 from knngraph.stages.space import Space
 
 ROWS_PER_CENTRE = 64
-SEEDING_ROUNDS = 3
-ROUNDS_BY_CENTRES = {512: 4, 2: 2, 1: 1}
-"""Few centres mean a short search, on which further rounds would save less than they cost."""
+ROUNDS_BY_CENTRES = {512: (3, 4), 2: (2, 2), 1: (1, 1)}
+"""Rounds of seeding and of averaging. Few centres mean a short search, on which further rounds
+would save less than they cost."""
 FAR = 4
 """A row this many times the median distance from its centre does not belong there."""
 
@@ -21,10 +21,10 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
     backend, xp, x = space.backend, space.xp, space.x
     size = min(len(rows), ROWS_PER_CENTRE * count)
     one_a_stretch = (np.arange(size) * len(rows) + rng.integers(len(rows), size=size)) // size
-    sample = backend.take(rows, xp.asarray(one_a_stretch))
+    sample = backend.take(rows, to_device(one_a_stretch, xp))
 
     def sampled(places: Array) -> Array:
-        return backend.take(x, backend.take(sample, xp.asarray(places)))
+        return backend.take(x, backend.take(sample, to_device(places, xp)))
 
     def assign(centres: Array) -> tuple[Found, Array]:
         """Also some of the distances, on the host."""
@@ -37,7 +37,8 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
         return found, some
 
     sampler = WeightedSampler(int(rng.integers(2**63)))
-    per_round = -(-count // SEEDING_ROUNDS)
+    seedings, rounds = next(pair for least, pair in ROUNDS_BY_CENTRES.items() if count >= least)
+    per_round = -(-count // seedings)
     seeds = rng.choice(size, min(size, per_round), replace=False)
     while len(seeds) < count:
         found, some = assign(sampled(seeds))
@@ -47,7 +48,7 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
         seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
 
     centres = sampled(seeds)
-    for _ in range(next(rounds for least, rounds in ROUNDS_BY_CENTRES.items() if count >= least)):
+    for _ in range(rounds):
         found, some = assign(centres)
         labels = xp.where(found.scores[:, 0] > _far_limit(some), -1, found.ids[:, 0])
         centres = backend.means(x, sample, labels, centres)

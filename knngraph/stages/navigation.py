@@ -7,7 +7,7 @@ one cluster, so every member needs exits of its own, to different places and at 
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace
+from knngraph.arrays import Array, namespace, to_device
 from knngraph.backends.protocol import Lists
 from knngraph.stages.copies import Copies
 from knngraph.stages.kmeans import is_far
@@ -49,7 +49,7 @@ def long_edges(space: Space, degree: int, seed: list[int], rows: Array, targets:
             edges[column] = take(remote, noise[column * n :][:n] % len(remote))
             continue
         members, drawn = drawn[: draws * size], drawn[draws * size :]
-        starts = xp.asarray(np.arange(draws + 1) * size)
+        starts = to_device(np.arange(draws + 1) * size, xp)
         panel = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
         found = backend.scan(space.x, queries, panel, probes, 1, space.inner)
         backend.put(edges[column], shuffled, found.ids[:, 0])

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.arrays import Array, to_device
 from knngraph.settings import MOST_CANDIDATES, Settings
 from knngraph.stages.calibrate import Calibration, Solved, solve
 from knngraph.stages.clock import Clock
@@ -96,7 +96,7 @@ class NeighborTable:
 
     def _draw(self, rows: Array, count: int) -> Array:
         space, drawn = self._search.space, self._rng.choice(len(rows), count, replace=False)
-        return space.backend.take(rows, space.xp.asarray(drawn))
+        return space.backend.take(rows, to_device(drawn, space.xp))
 
     def _verify(self, sample: Solved, rows: int) -> Estimate:
         with self._clock.stage("verify"):

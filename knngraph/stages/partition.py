@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knngraph.arrays import Array, tally, to_host
+from knngraph.arrays import Array, tally, to_device, to_host
 from knngraph.backends.protocol import Lists
 from knngraph.stages.centres import CentreTable
 from knngraph.stages.kmeans import is_far, kmeans
@@ -45,15 +45,15 @@ def partition(space: Space, n_lists: int, rng: np.random.Generator) -> Partition
     sequence = _by_region(space, centres)
     sizes = tally(labels, len(centres))
     outlying = find_outlying(space, centres, labels, residuals, sizes, mean_length)
-    keys = take(xp.asarray(np.argsort(sequence) << 32), labels)
+    keys = take(to_device(np.argsort(sequence) << 32, xp), labels)
     keys |= residuals.view(np.int32)
     rows = xp.argsort(keys, kind="stable").astype(np.int32)
 
     parent, starts = cut_lists(sizes[sequence], mean_length)
-    centres, sizes = take(centres, xp.asarray(sequence[parent])), np.diff(starts)
-    lists = Lists(centres, xp.asarray(starts), rows, int(sizes.max()))
+    centres, sizes = take(centres, to_device(sequence[parent], xp)), np.diff(starts)
+    lists = Lists(centres, to_device(starts, xp), rows, int(sizes.max()))
     space.backend.put(labels, rows, xp.searchsorted(lists.starts[1:], space.rows, side="right"))
-    radii = take(residuals, take(rows, xp.asarray(starts[1:] - 1)))
+    radii = take(residuals, take(rows, to_device(starts[1:] - 1, xp)))
     return Partition(lists, sizes, labels, radii, outlying)
 
 
@@ -73,7 +73,7 @@ def find_outlying(
     xp, isolation = space.xp, residuals.copy()
     if len(centres) > 1 and (is_short := sizes < SHORTEST * mean_length).any():
         # A row with a centre nearly to itself is judged by the next one.
-        alone = xp.flatnonzero(space.backend.take(xp.asarray(is_short), labels)).astype(np.int32)
+        alone = xp.flatnonzero(space.backend.take(to_device(is_short, xp), labels)).astype(np.int32)
         table = CentreTable(space, centres)
         space.backend.put(isolation, alone, table.nearest(space.x, alone, 2).scores[:, 1])
     return is_far(isolation)
@@ -114,6 +114,6 @@ def _cluster(space: Space, mean_length: float, rng: np.random.Generator) -> tupl
         is_long = sizes[:-1] > LONGEST * mean_length
         # If a second try has left most of its rows crowded, so would a third.
         if is_long.any() and (len(tables) == 1 or 2 * sizes[:-1][is_long].sum() < len(rows)):
-            crowded = backend.take(xp.asarray(np.append(is_long, False)), label)
+            crowded = backend.take(to_device(np.append(is_long, False), xp), label)
             groups.append(backend.take(rows, xp.flatnonzero(crowded)))
     return xp.concatenate(tables), labels, residuals

@@ -5,7 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array, as_array, count_true, is_on_gpu, namespace, spans, to_host
+from knngraph.arrays import (
+    Array,
+    as_array,
+    count_true,
+    is_on_gpu,
+    namespace,
+    spans,
+    to_device,
+    to_host,
+)
 from knngraph.backends.protocol import Backend
 from knngraph.errors import InputError
 from knngraph.progress import Progress
@@ -103,7 +112,7 @@ def prepare(values: Array, metric: Metric, backend: Backend, progress: Progress)
     _refuse_unfit(x, largest, metric)
     smallest = float(peaks.min()) or float(xp.where(peaks > 0, peaks, 1).min())
     if smallest < 2.0**-90:  # CuPy's cast would flush the subnormal values
-        x = xp.asarray(to_host(x).astype(np.float64, copy=False))
+        x = to_device(to_host(x).astype(np.float64, copy=False), xp)
     elif smallest < SAFE_PEAKS[0] or largest > SAFE_PEAKS[1]:
         x = x.astype(np.float64, copy=False)
     return Prepared(Space(backend, x, metric), hashes, None)
@@ -116,7 +125,7 @@ def _without_loss(values: Array, metric: Metric, xp: Any) -> Array:
         if values.dtype.itemsize > 8 or not values.dtype.isnative:
             narrowest = np.float64 if values.dtype.itemsize > 8 else values.dtype.newbyteorder("=")
             values = values.astype(narrowest)
-    x = xp.asarray(values)
+    x = to_device(values, xp)
     if np.can_cast(x.dtype, np.float32):
         return xp.ascontiguousarray(x, np.float32)
     beyond_float64 = x.dtype.kind in "iu" and max(int(x.max()), -int(x.min())) > 2**53

@@ -5,7 +5,7 @@ Residuals are coded at length 1, so one codebook serves lists and rows of any sc
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.arrays import Array, to_device
 from knngraph.backends.protocol import CODEWORDS, Codes
 from knngraph.stages.centres import one_list
 from knngraph.stages.partition import Partition
@@ -28,7 +28,7 @@ def train_codebook(
 ) -> Array:
     """Lloyd's rounds in every subspace at once, started from the first rows of a sample."""
     backend, xp, (n, d) = space.backend, space.xp, space.x.shape
-    sample = xp.asarray(rng.choice(n, min(n, rows), replace=False).astype(np.int32))
+    sample = to_device(rng.choice(n, min(n, rows), replace=False).astype(np.int32), xp)
     centres = backend.take(partition.lists.centres, backend.take(partition.labels, sample))
     residuals = backend.take(space.x, sample) - centres
     directions = xp.empty(residuals.shape, np.float32)
@@ -37,7 +37,7 @@ def train_codebook(
     subspaces = subspaces or -(-d // COLUMNS_PER_CODE)
     codebook = xp.zeros((subspaces, CODEWORDS, -(-d // subspaces)), np.float32)
     own_codes = np.repeat(np.arange(CODEWORDS, dtype=np.uint8)[:, None], subspaces, axis=1)
-    backend.centre_codewords(directions[:CODEWORDS], xp.asarray(own_codes), codebook)
+    backend.centre_codewords(directions[:CODEWORDS], to_device(own_codes, xp), codebook)
     origin = one_list(np.arange(len(sample)), xp.zeros((1, d), np.float32))
     for _ in range(ROUNDS):
         codes = backend.encode(directions, origin, codebook).codes

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array, column, count_true, spans
+from knngraph.arrays import Array, column, count_true, spans, to_device
 from knngraph.backends.protocol import Found, Panel, Refined
 from knngraph.stages.clock import Clock
 from knngraph.stages.index import Index
@@ -51,7 +51,7 @@ class Search:
         self.index, self.space, self.k, self._clock = index, index.space, k, clock
         self._marks: dict[Mark, Array] = {}
         self.scanned_pairs = 0
-        self._sizes = self.space.xp.asarray(np.append(index.partition.sizes, 0))
+        self._sizes = to_device(np.append(index.partition.sizes, 0), self.space.xp)
         # The row itself, and enough beyond the k-th for its lower bound to clear it.
         self.exact = Effort(len(index.lists), k + k // 8 + 12, coded=False)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array, to_host
+from knngraph.arrays import Array, to_device, to_host
 from knngraph.backends.protocol import Backend, Lists, Refined
 from knngraph.vocabulary import Metric
 
@@ -43,7 +43,7 @@ class Space:
     def middle(self) -> Array:
         """The coordinate-wise median of a sample, as one row. Outliers do not move it."""
         sample = np.sort(to_host(self.x[:: max(1, len(self) // 127)]), axis=0)
-        return self.xp.asarray(sample[None, len(sample) // 2])
+        return to_device(sample[None, len(sample) // 2], self.xp)
 
     @cached_property
     def shuffles(self) -> dict[int, Lists]:

@@ -110,7 +110,7 @@ def test_the_draft_of_a_killed_build_goes_when_it_resumes(data, tmp_path, start)
     line = ["build", data, "-o", tmp_path / "graph.h5", "-k", 8, "--kind", "knn", "--device", "cpu"]
     line += ["--work-dir", tmp_path / "work"]
     dying = "import os, knngraph.cli.main as cli, knngraph.scale.output as o;"
-    dying += "o._fill = lambda *_: os._exit(9); cli.main()"
+    dying += "o._audited_runs = lambda *_: os._exit(9); cli.main()"
     assert subprocess.run([sys.executable, "-c", dying, *map(str, line)]).returncode == 9
     assert any(tmp_path.glob("*.partial"))
     assert start("knngraph", *line).wait() == 0
