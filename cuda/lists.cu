@@ -44,23 +44,18 @@ KERNEL label_means(const real* x, const int* rows, const int* labels, const i64*
 
 // One block a column, and one thread a codeword.
 KERNEL centre_codewords(const real* x, i64 n, i64 d, const u8* codes, i64 subspaces, i64 width, float* codebook) {
-  constexpr int HELD = 1024;
-  __shared__ int held_codes[HELD];
-  __shared__ float values[HELD];
   const i64 column = blockIdx.x, subspace = ((column + 1) * subspaces - 1) / d;
   float sum = 0;
   int count = 0;
-  for (i64 first = 0; first < n; first += HELD) {
-    __syncthreads();
-#pragma unroll
-    for (int i = threadIdx.x; i < HELD; i += 256) {
-      const i64 row = first + i;
-      held_codes[i] = row < n ? codes[row * subspaces + subspace] : -1, values[i] = row < n ? x[row * d + column] : 0;
+  for (i64 first = 0; first < n; first += 32) {
+    const i64 row = first + lane_id();
+    const int code = row < n ? codes[row * subspaces + subspace] : -1;
+    const float value = row < n ? x[row * d + column] : 0;
+    for (u32 left = __ballot_sync(WARP, code >> 5 == threadIdx.x >> 5); left; left &= left - 1) {
+      const int lane = __ffs(left) - 1;
+      const float theirs = __shfl_sync(WARP, value, lane);
+      if (__shfl_sync(WARP, code, lane) == threadIdx.x) sum += theirs, count++;
     }
-    __syncthreads();
-    for (int start = 0; start < HELD; start += 32)
-      for (u32 left = __ballot_sync(WARP, held_codes[start + lane_id()] >> 5 == threadIdx.x >> 5); left; left &= left - 1)
-        if (const int i = start + __ffs(left) - 1; held_codes[i] == threadIdx.x) sum += values[i], count++;
   }
   if (count) codebook[(subspace * 256 + threadIdx.x) * width + column - subspace * d / subspaces] = sum / count;
 }

@@ -11,9 +11,10 @@ import numpy as np
 from knngraph.arrays import Array, count_true, empty_pinned, namespace, spans, staged
 
 THREADS = min(16, os.cpu_count() or 1)
-LEAST_TASK, MOST_TASK = 1 << 20, 8 << 20
+LEAST_TASK, MOST_TASK = 1 << 20, 16 << 20
 """In bytes. Threads take turns at the interpreter, so each gets few and large tasks."""
-MOST_STAGED = 128 << 20
+MOST_STAGED = 512 << 20
+"""Bytes of pinned memory. Each round through it costs the threads some milliseconds."""
 WORDS = {1: np.uint8, 2: np.uint16, 4: np.uint32, 8: np.uint64, 16: np.complex128}
 
 

@@ -23,12 +23,10 @@ def test_means_are_summed_in_float64_and_empty_lists_stay(backend, d, magnitude)
     np.testing.assert_array_equal(lists.centres, before)
 
 
-@pytest.mark.parametrize(
-    ("d", "m"), [pytest.param(3, 2, marks=pytest.mark.racecheck), (40, 1), (200, 56)]
-)
+@pytest.mark.parametrize(("d", "m"), [(3, 2), (40, 1), (200, 56)])
 def test_codewords_move_to_the_means_of_their_rows(backend, d, m):
     rng = np.random.default_rng(0)
-    x, codes = rng.standard_normal((1333, d), dtype="f4"), rng.integers(0, 256, (1333, m), "u1")
+    x, codes = rng.standard_normal((333, d), dtype="f4"), rng.integers(0, 256, (333, m), "u1")
     expected = random_codebook(d, m)
     codebook = moved(backend, expected.copy())
     backend.centre_codewords(moved(backend, x), moved(backend, codes), codebook)
