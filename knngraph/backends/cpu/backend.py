@@ -36,7 +36,8 @@ class CpuBackend:
         self._workers = Workers(progress)
 
     def describe(self) -> str:
-        return f"{platform.machine()} CPU, {self._workers.count} threads"
+        count = self._workers.count
+        return f"{platform.machine()} CPU, {count} thread{'s' * (count > 1)}"
 
     def free_memory(self) -> int:
         return int(psutil.virtual_memory().available)
