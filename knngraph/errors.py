@@ -19,3 +19,9 @@ class AuditError(KnnGraphError):
 
 class RecallWarning(UserWarning):
     """The settings that were given keep the graph below the recall that was asked for."""
+
+
+INTEGERS_TOO_WIDE = (
+    "a column of the data spans more than 2^53, so float64 cannot hold the differences between its "
+    "integers. If rounding them does no harm, convert the data to float64."
+)

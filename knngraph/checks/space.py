@@ -10,7 +10,7 @@ import numpy as np
 
 from knngraph.arrays import Array, spans
 from knngraph.checks.blocks import each_block
-from knngraph.errors import InputError
+from knngraph.errors import INTEGERS_TOO_WIDE, InputError
 from knngraph.vocabulary import Metric
 
 CACHED_VALUES = 1 << 17
@@ -74,7 +74,10 @@ class Space:
         if self._shifted:  # by halves, since float64 would round the values themselves
             first, low = self.x[0], 0xFFFFFFFF
             highs = np.subtract(points >> 32, first >> 32, dtype=np.float64)
-            return highs * 2.0**32 + np.subtract(points & low, first & low, dtype=np.float64)
+            points = highs * 2.0**32 + np.subtract(points & low, first & low, dtype=np.float64)
+            if np.abs(points).max(initial=0) > 2**53:
+                raise InputError(INTEGERS_TOO_WIDE)
+            return points
         points = points.astype(np.float64)
         if self.metric == "cosine":
             lengths = self.lengths[rows]

@@ -6,6 +6,7 @@ import numpy as np
 
 from knngraph.arrays import Array, spans, to_host
 from knngraph.backends.protocol import Backend
+from knngraph.errors import INTEGERS_TOO_WIDE, InputError
 from knngraph.scale.table import Table
 from knngraph.stages.prepare import write_unit_rows
 
@@ -63,6 +64,8 @@ class Vectors:
             first = self._raw[xp.zeros(1, np.int32)]
             out[...] = (widened(raw >> 32) - widened(first >> 32)) * 2.0**32
             out += widened(raw & 0xFFFFFFFF) - widened(first & 0xFFFFFFFF)
+            if float(abs(out).max()) > 2**53:
+                raise InputError(INTEGERS_TOO_WIDE)
         elif raw.dtype == np.float32 != out.dtype:  # CuPy's cast would flush subnormal values
             out[...] = xp.asarray(to_host(raw).astype(out.dtype))
         else:

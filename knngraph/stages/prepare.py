@@ -16,7 +16,7 @@ from knngraph.arrays import (
     to_host,
 )
 from knngraph.backends.protocol import Backend
-from knngraph.errors import InputError
+from knngraph.errors import INTEGERS_TOO_WIDE, InputError
 from knngraph.progress import Progress
 from knngraph.settings import MOST_DIMENSIONS, MOST_ROWS
 from knngraph.stages.space import Space
@@ -131,6 +131,8 @@ def _without_loss(values: Array, metric: Metric, xp: Any) -> Array:
     beyond_float64 = x.dtype.kind in "iu" and max(int(x.max()), -int(x.min())) > 2**53
     if beyond_float64 and metric == "euclidean":
         x = (x - x.min(axis=0)).astype(np.uint64)
+        if int(x.max()) > 2**53:
+            raise InputError(INTEGERS_TOO_WIDE)
     with np.errstate(over="ignore"):
         narrow = xp.ascontiguousarray(x, np.float32)
     return xp.ascontiguousarray(x, np.float64) if bool((narrow != x).any()) else narrow

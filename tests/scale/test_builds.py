@@ -118,6 +118,19 @@ def test_integers_beyond_float64(in_parts):
     assert_recall(graph, x)
 
 
+def test_integers_that_no_shift_brings_into_float64_are_refused(in_parts, device):
+    x = np.random.default_rng(0).integers(0, 1000, (3000, 4)) + 2**60
+    graph = in_parts(x, 5)
+    x[1234] = 0
+    for attempt in (
+        lambda: in_parts(x, 5),
+        lambda: knngraph.build(x, 5, kind="knn", device=device),
+        lambda: knngraph.audit(graph.neighbors, x, kind="knn"),
+    ):
+        with pytest.raises(knngraph.InputError, match=r"more than 2\^53"):
+            attempt()
+
+
 @pytest.mark.parametrize("kind", ["knn", "search"])
 def test_a_build_that_does_not_fit_goes_in_parts_by_itself(
     in_parts, device, x, kind, monkeypatch, caplog
