@@ -108,7 +108,7 @@ class Backend(Protocol):
         of the other type. Computed in float64, at any magnitude; a zero row stays zero."""
 
     def take(self, table: Array, rows: Array) -> Array:
-        """`table[rows]`, for int32 or int64 rows of any shape. -1 names the last row."""
+        """`table[rows]`, for int32 or int64 rows of any shape, from -1 (the last) to n - 1."""
 
     def put(self, table: Array, rows: Array, values: Array) -> None:
         """`table[rows] = values`, for a C-contiguous table and values of the full shape."""

@@ -12,19 +12,23 @@ from knngraph.cli.export_command import export_command
 from knngraph.cli.gen_blobs_command import gen_blobs_command
 from knngraph.cli.repair_command import repair_command
 from knngraph.errors import AuditError, InputError, MachineError
+from knngraph.signals import handled
 from knngraph.version import VERSION
 
-FAULTS_FOUND, BAD_INPUT, MACHINE_FAILED, INTERRUPTED = 1, 2, 3, 128 + signal.SIGINT
+FAULTS_FOUND, BAD_INPUT, MACHINE_FAILED, SIGNALLED = 1, 2, 3, 128
+
+
+class Terminated(KeyboardInterrupt):
+    """What a batch system sends cleans up as Ctrl-C does."""
 
 
 class Commands(click.Group):
     """Ends every foreseeable failure with one message and no traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
-        # What a batch system sends should clean up as Ctrl-C does.
-        on_terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:
-            return super().invoke(ctx)
+            with handled(signal.SIGTERM, _terminate):
+                return super().invoke(ctx)
         except AuditError as error:
             _fail(FAULTS_FOUND, str(error))
         except InputError as error:
@@ -38,10 +42,13 @@ class Commands(click.Group):
             raise  # click ends quietly when the reader of its output has gone
         except OSError as error:
             _fail(MACHINE_FAILED, f"{error}. Check the disk and its free space.")
-        except KeyboardInterrupt:
-            _fail(INTERRUPTED, "interrupted. No partial output was left.")
-        finally:
-            signal.signal(signal.SIGTERM, on_terminate)
+        except KeyboardInterrupt as stop:
+            number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
+            _fail(SIGNALLED + number, "interrupted. No partial output was left.")
+
+
+def _terminate(*_: object) -> NoReturn:
+    raise Terminated
 
 
 def _fail(status: int, message: str) -> NoReturn:

@@ -56,7 +56,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 def write_graph(path: Path, graph: StoredGraph) -> None:
     ids, distances = graph.neighbors, graph.distances
     assert distances is not None
-    runs = spans(len(ids), COPIED_BYTES // ids[:1].nbytes)
+    runs = spans(max(1, len(ids)), COPIED_BYTES // max(1, ids[:1].nbytes))
     write_runs(path, graph, ids.shape, ((rows, ids[rows], distances[rows]) for rows in runs))
 
 

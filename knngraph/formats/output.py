@@ -33,12 +33,15 @@ def check_output(path: Path, *inputs: Path | None) -> None:
 
 
 @contextmanager
-def atomic_output(path: Path, token: str | None = None) -> Iterator[Path]:
+def atomic_output(path: Path, token: str = "") -> Iterator[Path]:
     """Yield a temporary path, which takes the place of `path` only if the block succeeds.
 
-    With a `token`, it is the one that a killed attempt with the same token left behind.
+    With a `token`, the drafts that killed attempts left under that token are removed.
     """
     check_output(path)
+    if token:
+        for stale in Path(os.path.realpath(path)).parent.glob(f".knngraph-{token}*.partial"):
+            stale.unlink(missing_ok=True)
     draft = _create_draft(path, token)
     try:
         yield draft
@@ -51,12 +54,11 @@ def atomic_output(path: Path, token: str | None = None) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def _create_draft(path: Path, token: str | None = None) -> Path:
+def _create_draft(path: Path, token: str = "") -> Path:
     # Beside the real file, since a rename is atomic only within one file system.
-    name = f".knngraph-{token or secrets.token_hex(6)}.partial"
+    name = f".knngraph-{token}{secrets.token_hex(6)}.partial"
     draft = Path(os.path.realpath(path)).with_name(name)
     try:
-        draft.unlink(missing_ok=True)
         draft.touch(exist_ok=False)
     except OSError as error:
         if error.errno in DISK_FULL:

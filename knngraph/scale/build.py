@@ -109,7 +109,7 @@ def _build(
     summary = summary_of(device, runner.hardware, values.shape, settings, account, seconds)
     graph = Graph(none, none, settings.kind, settings.metric, entry_point, mark, summary)
     if files and folder:
-        token = f"{zlib.crc32(os.fsencode(folder.file('plan'))):08x}"
+        token = f"{zlib.crc32(os.fsencode(folder.file('plan'))):08x}-"
         with atomic_output(files.output, token) as draft:
             summary["seconds"]["audit"] = runner.write(graph, draft)
         return graph

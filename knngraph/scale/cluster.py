@@ -27,6 +27,7 @@ from knngraph.scale.resources import Files, limited
 from knngraph.scale.site import Job, Site
 from knngraph.scale.steps import perform
 from knngraph.scale.store import Piece
+from knngraph.signals import handled
 from knngraph.version import VERSION
 from knngraph.vocabulary import Device
 
@@ -97,7 +98,8 @@ def _local(distributed: Any, device: Device) -> Any:
     # Dask would count the pages of mapped files against a worker's own limit.
     worker = place | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
     try:
-        with _deaf_to_ctrl_c():
+        # The workers inherit this deafness to Ctrl-C, and so leave it to the client to stop them.
+        with handled(signal.SIGINT, signal.SIG_IGN), handled(signal.SIGTERM, signal.SIG_DFL):
             return distributed.SpecCluster(
                 {
                     number: {"cls": distributed.Nanny, "options": worker | {"env": environment}}
@@ -111,17 +113,6 @@ def _local(distributed: Any, device: Device) -> Any:
             f"the local workers did not start ({error}). In a script, build under "
             '`if __name__ == "__main__":`.'
         ) from error
-
-
-@contextmanager
-def _deaf_to_ctrl_c() -> Iterator[None]:
-    """Processes that start meanwhile stay so, and leave it to this one to stop them."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            stack.callback(
-                signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.SIG_IGN)
-            )
-        yield
 
 
 class Cluster:

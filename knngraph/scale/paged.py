@@ -1,7 +1,7 @@
 """A backend for `Vectors`: it loads what each operation needs, a block at a time.
 
 Every result is the one that the backend inside would give on the whole data, so the stages run on
-it unchanged.
+it unchanged. They never give `scan` ceilings, so it takes none.
 """
 
 import functools
@@ -109,14 +109,14 @@ class PagedBackend:
         if x is not None:
             return answer(x, rows, slice(None))
         most, own = self.memory // 5 // queries.row_bytes, self.xp.arange
+        if not (self._loaded and self._loaded[0] is rows):
+            self.release()
         if len(rows) > most:
             return _joined([
                 answer(queries[rows[batch]], own(len(rows[batch]), dtype=np.int32), batch)
                 for batch in spans(len(rows), most)
             ])  # fmt: skip
-        if not (self._loaded and self._loaded[0] is rows):
-            self.release()
-            self._loaded = rows, queries[rows]
+        self._loaded = self._loaded or (rows, queries[rows])
         return answer(self._loaded[1], own(len(rows), dtype=np.int32), slice(None))
 
     def _scan_blocks(

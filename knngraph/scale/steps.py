@@ -46,6 +46,7 @@ def _make(site: Site, step: str, part: int) -> Piece:
     site.paged.release()
     with suppress(MemoryError):
         return STEPS[step](site, part)
+    site.paged.release()
     site.paged.memory = site.paged.memory * 2 // 3
     return STEPS[step](site, part)
 

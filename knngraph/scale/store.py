@@ -73,10 +73,8 @@ class Folder:
         arrays = {name: to_host(value) for name, value in piece.items() if name not in facts}
         layout = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
         header = json.dumps([facts, layout], default=lambda number: number.item()) + "\n"
-        draft, checksum = (
-            path.with_suffix(f".{secrets.token_hex(4)}.draft"),
-            zlib.crc32((path.name + origin).encode()),
-        )
+        draft = path.with_suffix(f".{secrets.token_hex(4)}.draft")
+        checksum = zlib.crc32((path.name + origin).encode())
         try:
             with draft.open("wb") as file:
                 for block in (

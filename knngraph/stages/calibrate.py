@@ -42,10 +42,8 @@ def solve(search: Search, rows: Array, directly: bool = False) -> Solved:
 
 
 def _solve_batch(search: Search, rows: Array, directly: bool) -> list[Array]:
-    backend, (ranked, yardsticks) = (
-        search.space.backend,
-        search.index.ranked(rows, search.exact.probes),
-    )
+    backend = search.space.backend
+    ranked, yardsticks = search.index.ranked(rows, search.exact.probes)
     effort = replace(search.exact, rescan=not directly, direct=directly)
     ids, distances = search.gathered(rows, effort, ranked.ids)
     holders = backend.take(search.index.partition.labels, ids)
@@ -54,7 +52,7 @@ def _solve_batch(search: Search, rows: Array, directly: bool) -> list[Array]:
         return [to_host(distances), ranks]
     with np.errstate(over="ignore", invalid="ignore"):
         remoteness /= to_host(yardsticks)[:, None] + 2.0**-126
-    # The first list is probed whatever its remoteness, and so is any other if that overflows.
+    # The first list is probed whatever its remoteness, and so is any under an endless yardstick.
     remoteness[(ranks == 0) | np.isnan(remoteness)] = 0
     return [to_host(distances), ranks, remoteness]
 

@@ -43,7 +43,7 @@ def copies_to_set_aside(space: Space, hashes: Array, settings: Settings) -> Copi
 def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> Copies | None:
     """Keep the first `allowed` rows of each group, or more if that leaves too few in all."""
     xp = space.xp
-    hashes = hashes.view(np.int64)  # the type that CuPy has other reasons to compile a sort for
+    hashes = hashes.view(np.int64)  # CuPy compiles a sort for int64 anyway
     order = xp.argsort(hashes, kind="stable")
     hashes = space.backend.take(hashes, order)
     if not count_true(hashes[allowed:] == hashes[:-allowed]):

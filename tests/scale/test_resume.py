@@ -122,7 +122,7 @@ def test_a_terminated_build_leaves_no_temporary_parts(data, tmp_path, start, wai
     process = start("knngraph", "build", data, "-o", tmp_path / "graph.h5", *flags)
     wait_for(lambda: any(tmp_path.glob(".knngraph-*/*-assign-1.part")))
     process.terminate()
-    assert process.wait() == 130
+    assert process.wait() == 143
     assert not any(tmp_path.iterdir())
 
 

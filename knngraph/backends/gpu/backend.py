@@ -68,16 +68,9 @@ class GpuBackend:
     def means(self, x: Array, rows: Array, labels: Array, centres: Array) -> Array:
         means, order = cupy.empty_like(centres), cupy.argsort(labels, kind="stable")
         kernel("lists.cu", "label_means", **vector_macros(x, centres)).per_thread(
-            means.size,
-            x,
-            dense(rows),
-            dense(labels),
-            order,
-            len(rows),
-            centres,
-            *means.shape,
+            means.size, x, dense(rows), dense(labels), order, len(rows), centres, *means.shape,
             means,
-        )
+        )  # fmt: skip
         return means
 
     def choose_probes(self, ranked: Found, limits: Array | None, own: Array, count: int) -> Array:

@@ -20,6 +20,7 @@ def put(table: Array, rows: Array, values: Array) -> None:
 
 
 def _copy_rows(table: Array, rows: Array, packed: Array, back: bool) -> None:
+    assert rows.dtype in (np.int32, np.int64)
     if not packed.size:
         return
     row_bytes = packed.nbytes // rows.size

@@ -75,16 +75,9 @@ def scan(
         found = Found(ids[batch], scores[batch])
         known = None if bounds is None else bounds[batch]
         _scan_batch(
-            queries,
-            rows[batch],
-            panel,
-            probes[batch],
-            inner,
-            capacity,
-            found,
-            known,
-            known is not None,
-        )
+            queries, rows[batch], panel, probes[batch], inner, capacity, found, known,
+            two_waves=known is not None,
+        )  # fmt: skip
     return Found(ids, scores)
 
 
@@ -97,12 +90,12 @@ def _scan_batch(
     capacity: int,
     found: Found,
     known_bounds: Array | None,
-    few_pass: bool = False,
+    two_waves: bool = False,
 ) -> None:
-    """With `few_pass`, the nearest list is one wave and all the others are a second."""
+    """Few rows pass a ceiling, so `two_waves` will do there: the nearest list, and the others."""
     lists, (count, keep) = panel.lists, found.ids.shape
-    growth = max(3, probes.shape[1] if few_pass else capacity // (2 * keep))
-    first_rows = lists.longest if few_pass or capacity == 1 else capacity
+    growth = max(3, probes.shape[1] if two_waves else capacity // (2 * keep))
+    first_rows = lists.longest if two_waves or capacity == 1 else capacity
     steps = list(_steps(probes.shape[1], lists.longest, first_rows, growth))
     buffers = cupy.empty((count, capacity), np.uint64)
     bounds = _all_ones(count, np.uint64) if known_bounds is None else known_bounds
