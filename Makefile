@@ -16,7 +16,7 @@ DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA Version: *([0-9
 GPU_EXTRA = $(if $(filter-out 10 11,$(DRIVER_CUDA)),$(if $(filter 12,$(DRIVER_CUDA)),cu12,cu13))
 INSTALL := $(PYTHON) -m pip install --quiet
 PYTEST := $(PYTHON) -m pytest
-PYTEST_GPU := $(PYTEST) --require-gpu -m 'gpu and not large' --dist worksteal
+PYTEST_GPU := $(PYTEST) --require-gpu -m 'gpu and not large'
 
 # The workers share the cores, so each keeps to one thread.
 test-gpu memcheck racecheck: export OMP_NUM_THREADS := 1
@@ -35,7 +35,7 @@ test: $(DEV)
 	$(PYTEST) $(ARGS)
 
 test-gpu: $(DEV)
-	$(PYTEST_GPU) --numprocesses logical --maxprocesses 12 $(ARGS)
+	$(PYTEST_GPU) --dist worksteal --numprocesses logical --maxprocesses 12 $(ARGS)
 
 test-large: $(DEV)
 	$(PYTEST) -m large $(ARGS)
@@ -43,14 +43,16 @@ test-large: $(DEV)
 sanitize: $(DEV)
 	$(MAKE) --jobs 2 --keep-going --output-sync memcheck racecheck
 
-# pytest-xdist's workers hang at their start under racecheck.
-memcheck: CASES := --numprocesses 6
-racecheck: CASES := -m 'gpu and racecheck' --numprocesses 0
+# pytest-xdist's workers can hang at their start under the sanitizer, so xargs shares out the files.
+memcheck: FILES := $(wildcard tests/backends/test_*.py) tests/backends/gpu
+racecheck: FILES := tests/backends
+racecheck: CASES := -m 'gpu and racecheck'
 
 # CuPy raises failed API calls itself. The log is read so that a warning fails the run too.
 memcheck racecheck: $(DEV) | data
-	compute-sanitizer --tool $@ --error-exitcode 1 --target-processes all --report-api-errors no \
-		$(PYTEST_GPU) $(CASES) --no-memory-pool tests/backends $(ARGS) 2>&1 | tee data/$@.log
+	echo $(FILES) | xargs -n 1 -P 8 compute-sanitizer --tool $@ --error-exitcode 1 \
+		--target-processes all --report-api-errors no \
+		$(PYTEST_GPU) $(CASES) --no-memory-pool $(ARGS) 2>&1 | tee data/$@.log
 	grep -q 'SUMMARY: 0 ' data/$@.log && ! grep 'SUMMARY: [1-9]' data/$@.log
 
 bench figures: $(BENCH)
