@@ -16,7 +16,7 @@ from knngraph.backends.gpu.kernels import (
     vector_macros,
 )
 from knngraph.backends.gpu.rows import put, take
-from knngraph.backends.gpu.scan import scan
+from knngraph.backends.gpu.scan import Task, scan
 from knngraph.backends.gpu.warmup import warm_up
 from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
 from knngraph.vocabulary import Metric
@@ -110,9 +110,8 @@ class GpuBackend:
         ceilings: Array | None = None,
     ) -> Found:  # fmt: skip
         assert isinstance(panel, panels.TiledPanel | panels.DirectPanel)
-        return scan(
-            queries, dense(rows), panel, dense(probes), keep, inner, ceilings, self._scratch_bytes
-        )
+        task = Task(queries, panel, inner, self._scratch_bytes)
+        return scan(task, dense(rows), dense(probes), keep, ceilings)
 
     def merge(self, first: Found, second: Found) -> Found:
         merged = Found(*map(cupy.empty_like, first))

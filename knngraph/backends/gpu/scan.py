@@ -48,16 +48,17 @@ class Wave(NamedTuple):
 _WAVE_STRUCT = np.dtype([("fields", np.int64, len(Wave._fields))])
 
 
-def scan(
-    queries: Array,
-    rows: Array,
-    panel: TiledPanel | DirectPanel,
-    probes: Array,
-    keep: int,
-    inner: bool,
-    ceilings: Array | None,
-    scratch_bytes: int,
-) -> Found:
+class Task(NamedTuple):
+    """What all the batches of a scan share."""
+
+    queries: Array
+    panel: TiledPanel | DirectPanel
+    inner: bool
+    scratch_bytes: int
+
+
+def scan(task: Task, rows: Array, probes: Array, keep: int, ceilings: Array | None) -> Found:
+    panel = task.panel
     if len(panel.lists) == 1:  # any further probes are -1, and one list is never inverted
         probes = probes[:, :1]
     columns = probes.shape[1]
@@ -71,29 +72,19 @@ def scan(
     capacity = 1 if nearest_only else -(-useful // TILE) * TILE
     ids = cupy.empty((len(rows), keep), np.int32)
     scores = cupy.empty((len(rows), keep), np.float32)
-    for batch in spans(len(rows), scratch_bytes // (8 * capacity + 4 * columns)):
+    for batch in spans(len(rows), task.scratch_bytes // (8 * capacity + 4 * columns)):
         found = Found(ids[batch], scores[batch])
         known = None if bounds is None else bounds[batch]
-        _scan_batch(
-            queries, rows[batch], panel, probes[batch], inner, capacity, found, known,
-            two_waves=known is not None,
-        )  # fmt: skip
+        _scan_batch(task, rows[batch], probes[batch], capacity, found, known, known is not None)
     return Found(ids, scores)
 
 
 def _scan_batch(
-    queries: Array,
-    rows: Array,
-    panel: TiledPanel | DirectPanel,
-    probes: Array,
-    inner: bool,
-    capacity: int,
-    found: Found,
-    known_bounds: Array | None,
-    two_waves: bool = False,
-) -> None:
+    task: Task, rows: Array, probes: Array, capacity: int, found: Found,
+    known_bounds: Array | None, two_waves: bool = False,
+) -> None:  # fmt: skip
     """Few rows pass a ceiling, so `two_waves` will do there: the nearest list, and the others."""
-    lists, (count, keep) = panel.lists, found.ids.shape
+    queries, lists, (count, keep) = task.queries, task.panel.lists, found.ids.shape
     growth = max(3, probes.shape[1] if two_waves else capacity // (2 * keep))
     first_rows = lists.longest if two_waves or capacity == 1 else capacity
     steps = list(_steps(probes.shape[1], lists.longest, first_rows, growth))
@@ -112,7 +103,7 @@ def _scan_batch(
             *_addresses(buffers, counts, bounds), counts.data.ptr + 4 * (count + step),
             count, len(lists), queries.shape[1], capacity, skip, stop,
         ])  # fmt: skip
-        _launch(work, queries, panel, inner, dense=step == 0 and known_bounds is None)
+        _launch(task, work, dense=step == 0 and known_bounds is None)
         if capacity > keep:
             kernel("select.cu", "tighten").per_warp(
                 count, buffers, counts, bounds, overflowed, count, capacity, keep
@@ -132,7 +123,7 @@ def _scan_batch(
         # Rows met in order from far to near could overflow time after time, so give them more room.
         room = 2 * capacity if 2 * len(again) <= count else capacity
         rows, probes, bounds = (take(table, again) for table in (rows, probes, bounds))
-        _scan_batch(queries, rows, panel, probes, inner, room, redone, bounds)
+        _scan_batch(task, rows, probes, room, redone, bounds)
         for table, values in zip(found, redone, strict=True):
             put(table, again, values)
 
@@ -168,9 +159,8 @@ def _invert(probes: Array, lists: int, waves: int, growth: int) -> tuple[Array, 
     return item_starts, item_lists, visitors
 
 
-def _launch(
-    wave: Wave, queries: Array, panel: TiledPanel | DirectPanel, inner: bool, dense: bool
-) -> None:
+def _launch(task: Task, wave: Wave, dense: bool) -> None:
+    queries, panel, inner, scratch_bytes = task
     device, struct = hardware(), np.array((wave,), _WAVE_STRUCT)
     if isinstance(panel, DirectPanel):
         macros = vector_macros(queries, panel.base)
@@ -181,7 +171,10 @@ def _launch(
     width = panel.values.shape[1]
     tiling = tiling_for(width, panel.values.itemsize)
     blocks = tiling.blocks_per_multiprocessor * device.multiprocessors
-    spill = None if tiling.resident else cupy.empty((blocks, TILE, width), panel.values.dtype)
+    spill = None
+    if not tiling.resident:  # under a tight memory limit, very wide rows get fewer blocks
+        blocks = min(blocks, 1 + scratch_bytes // 2 // (TILE * width * panel.values.itemsize))
+        spill = cupy.empty((blocks, TILE, width), panel.values.dtype)
     macros = vector_macros(queries, panel.lists.centres) | tiling.macros()
     mode = "NEAREST" if wave.capacity == 1 else "DENSE" if dense else "FILTER"
     kernel("scan.cu", "scan", **macros, INNER=int(inner), MODE=mode).launch(
