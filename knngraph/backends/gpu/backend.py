@@ -21,7 +21,8 @@ from knngraph.backends.gpu.warmup import warm_up
 from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
 from knngraph.vocabulary import Metric
 
-MOST_SCRATCH = 2200 << 20
+MOST_SCRATCH = 1100 << 20
+"""The pool may end up holding two such buffers. Twice the size would save 5% of the time."""
 dense = cupy.ascontiguousarray
 
 
