@@ -93,8 +93,11 @@ class PagedBackend:
         if base.whole is not None:
             return refine(base.whole, rows, base.whole, candidates)
         self.release()
-        tables = len(rows) * (12 * candidates.shape[1] + 16 * k)
-        answers, most = [], max(self.memory // 4, 2 * self.memory // 3 - tables) // base.row_bytes
+        room = self.memory // 3
+        if self.name == "gpu":  # where each further batch sends many of the same rows again
+            tables = len(rows) * (12 * candidates.shape[1] + 16 * k)
+            room = max(self.memory // 4, 2 * self.memory // 3 - tables)
+        answers, most = [], room // base.row_bytes
         for batch, names, slots in neighbourhoods(rows, candidates, len(base), most):
             x = base[names]
             best = refine(x, slots[rows[batch]], x, slots[candidates[batch]])
