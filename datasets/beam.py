@@ -5,8 +5,8 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from knngraph.arrays import Array, to_host
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array, to_host
+from knngraph.settings import MetricName
 from scoring import Truth, unit_rows
 
 WANTED = 10
@@ -21,7 +21,7 @@ def strong_components(neighbors: Array) -> int:
 class SearchTest:
     """Recall@10 of searches for fixed queries."""
 
-    def __init__(self, x: Array, queries: Array, metric: Metric) -> None:
+    def __init__(self, x: Array, queries: Array, metric: MetricName) -> None:
         self.truth = Truth(x, queries, WANTED, metric)
         self.x = to_host(unit_rows(x.astype(np.float64)) if metric == "cosine" else x)
         self.queries = to_host(self.truth.queries)

@@ -15,9 +15,9 @@ import numpy as np
 import knngraph
 import sets
 from beam import SearchTest
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 from knngraph.formats.table import read_vectors
-from knngraph.vocabulary import Algo, Device, Metric
+from knngraph.settings import Algo, Device, MetricName
 from meter import Meter, device_option
 from peers import PEERS, Peer, Shape, Task, usual_lists
 from report import Record, write_report
@@ -34,7 +34,7 @@ class Job:
     dataset: str | Path
     task: Task = "knn"
     recall: float = 0.95
-    metric: Metric | None = None
+    metric: MetricName | None = None
     """By default the dataset's own."""
     peers: bool = True
     lists: int | None = None

@@ -12,8 +12,8 @@ import numpy as np
 import knngraph
 import sets
 from beam import SearchTest, strong_components
-from knngraph.arrays import Array, to_host
-from knngraph.vocabulary import Device, Metric
+from knngraph.data.arrays import Array, to_host
+from knngraph.settings import Device, MetricName
 from meter import Meter, device_option
 from report import Record, markdown
 from scoring import knn_truth
@@ -117,7 +117,7 @@ def navigable(lab: Lab) -> Iterator[Record]:
     for name in ("extreme", "blobs", "small-clusters", "fashion", "zero-rows", "near-copies"):
         x, queries, _ = lab.load(name)
         recalls, components = {}, []
-        for metric in get_args(Metric):
+        for metric in get_args(MetricName):
             graph = lab.build(x, 64, metric=metric)
             found = SearchTest(x, queries, metric).recalls(graph.neighbors, 64, graph.entry_point)
             recalls[metric] = f"{found.mean():.4f}"

@@ -15,7 +15,7 @@ import psutil
 from knngraph.backends.choice import choose_backend
 from knngraph.errors import InputError
 from knngraph.progress import Progress
-from knngraph.vocabulary import Device
+from knngraph.settings import Device
 
 Result = TypeVar("Result")
 

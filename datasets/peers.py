@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from knngraph.arrays import Array, namespace, spans
+from knngraph.data.arrays import Array, namespace, spans
 
 Task: TypeAlias = Literal["knn", "exact", "search"]
 QUERY_BATCH = 100_000

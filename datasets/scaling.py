@@ -15,7 +15,7 @@ import click
 import numpy as np
 
 import knngraph
-from knngraph.arrays import Array, namespace, spans, to_host
+from knngraph.data.arrays import Array, namespace, spans, to_host
 from meter import Meter, device_option
 from scoring import knn_truth
 from sets import manifold

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, spans, to_host
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array, namespace, spans, to_host
+from knngraph.settings import MetricName
 
 TIE = 1e-6
 
@@ -24,7 +24,7 @@ class Truth:
     """
 
     def __init__(
-        self, x: Array, queries: Array, k: int, metric: Metric, own: Array | None = None
+        self, x: Array, queries: Array, k: int, metric: MetricName, own: Array | None = None
     ) -> None:
         self.xp, self.x, self.k, self.metric, self.own = namespace(x), x, k, metric, own
         self.batch = 2**24 if self.xp is np else 2**28
@@ -91,7 +91,7 @@ class Truth:
         return nearest
 
 
-def knn_truth(x: Array, k: int, metric: Metric, rows: Array | None = None) -> Truth:
+def knn_truth(x: Array, k: int, metric: MetricName, rows: Array | None = None) -> Truth:
     """The truth for the given rows of a kNN graph, by default all."""
     own = namespace(x).asarray(np.arange(len(x)) if rows is None else rows)
     return Truth(x, x[own], k, metric, own)

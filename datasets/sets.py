@@ -19,9 +19,9 @@ import click
 import numpy as np
 from sklearn.datasets import make_blobs
 
-from knngraph.arrays import Array, spans
-from knngraph.blobs import spiked_blobs
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array, spans
+from knngraph.data.blobs import spiked_blobs
+from knngraph.settings import MetricName
 
 DATA = Path(__file__).resolve().parent.parent / "data"
 QUERIES = 2000
@@ -31,7 +31,7 @@ class Dataset(NamedTuple):
     rows: Array
     queries: Array
     """Not among the rows."""
-    metric: Metric = "euclidean"
+    metric: MetricName = "euclidean"
 
 
 class Order(NamedTuple):

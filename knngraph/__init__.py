@@ -7,9 +7,9 @@ from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError,
 
 if TYPE_CHECKING:
     from knngraph.api import build
-    from knngraph.auditing import audit
     from knngraph.graph import Graph, load
-    from knngraph.repairing.mend import repair
+    from knngraph.jobs.audit import audit
+    from knngraph.jobs.repair.mend import repair
     from knngraph.sampler import WeightedSampler
     from knngraph.transformer import KNeighborsTransformer
 
@@ -33,10 +33,10 @@ _HOMES = {
     "Graph": "graph",
     "KNeighborsTransformer": "transformer",
     "WeightedSampler": "sampler",
-    "audit": "auditing",
+    "audit": "jobs.audit",
     "build": "api",
     "load": "graph",
-    "repair": "repairing.mend",
+    "repair": "jobs.repair.mend",
 }
 
 

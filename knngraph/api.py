@@ -3,11 +3,10 @@
 import os
 
 from knngraph.graph import Graph
+from knngraph.parts.resources import Resources
+from knngraph.parts.route import build_within
 from knngraph.progress import LoggedProgress
-from knngraph.scale.resources import Resources
-from knngraph.scale.route import build_within
-from knngraph.settings import Settings
-from knngraph.vocabulary import Algo, Device, Kind, Metric
+from knngraph.settings import Algo, Device, Kind, MetricName, Settings
 
 
 def build(
@@ -16,7 +15,7 @@ def build(
     *,
     kind: Kind = "search",
     intermediate_degree: int | None = None,
-    metric: Metric = "euclidean",
+    metric: MetricName = "euclidean",
     recall: float = 0.95,
     algo: Algo = "auto",
     device: Device = "auto",

@@ -7,14 +7,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from knngraph import converters
-from knngraph.arrays import Array, to_host
 from knngraph.checks.structure import count_faults
+from knngraph.data.arrays import Array, to_host
 from knngraph.errors import InputError
+from knngraph.formats import converters
 from knngraph.formats.output import atomic_output
 from knngraph.formats.stored import StoredGraph
 from knngraph.formats.table import format_module, read_graph
-from knngraph.vocabulary import Kind, Metric
+from knngraph.settings import Kind, MetricName
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +27,7 @@ class Graph:
     """n x degree float32: Euclidean, 1 - cosine, or minus the dot product."""
     kind: Kind
     """Either "knn" (each row's nearest rows) or "search" (edges chosen for navigation)."""
-    metric: Metric
+    metric: MetricName
     entry_point: int | None
     """Where a search of a search graph starts."""
     fingerprint: str
@@ -66,7 +66,7 @@ def load(path: str | os.PathLike[str]) -> Graph:
         np.array(stored.neighbors),
         np.array(stored.distances),
         cast(Kind, stored.kind),
-        cast(Metric, stored.metric),
+        cast(MetricName, stored.metric),
         stored.entry_point,
         cast(str, stored.fingerprint),
         stored.build,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knngraph.arrays import Array, as_array, namespace, to_host
+from knngraph.data.arrays import Array, as_array, namespace, to_host
 from knngraph.errors import InputError
 
 # Any count up to 2^53 is exact in float64, and a uniform below 1 times it stays below it.

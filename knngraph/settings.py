@@ -3,11 +3,15 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import get_args
+from typing import Literal, TypeAlias, get_args
 
 from knngraph.errors import InputError
 from knngraph.progress import Progress
-from knngraph.vocabulary import Algo, Device, Kind, Metric
+
+MetricName: TypeAlias = Literal["euclidean", "cosine", "inner-product"]
+Kind: TypeAlias = Literal["search", "knn"]
+Algo: TypeAlias = Literal["auto", "ivf-pq", "ivf-flat", "exact"]
+Device: TypeAlias = Literal["auto", "gpu", "cpu"]
 
 DEFAULT_DEGREE = 64
 MOST_ROWS = 2**31 - 1
@@ -24,7 +28,7 @@ class Settings:
     degree: int | None = None
     kind: Kind = "search"
     intermediate_degree: int | None = None
-    metric: Metric = "euclidean"
+    metric: MetricName = "euclidean"
     recall: float = 0.95
     algo: Algo = "auto"
     device: Device = "auto"
@@ -35,7 +39,7 @@ class Settings:
     refine_ratio: float | None = None
 
     def __post_init__(self) -> None:
-        choices = {"kind": Kind, "metric": Metric, "algo": Algo, "device": Device}
+        choices = {"kind": Kind, "metric": MetricName, "algo": Algo, "device": Device}
         for name, choice in choices.items():
             if getattr(self, name) not in get_args(choice):
                 raise self._refusal(name, f"one of {', '.join(get_args(choice))}")

@@ -8,13 +8,12 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from knngraph.arrays import Array, to_host
-from knngraph.converters import require_true_distances, sparse_rows, with_self
+from knngraph.data.arrays import Array, to_host
 from knngraph.errors import InputError
-from knngraph.pipeline import build_graph, find_neighbors
+from knngraph.formats.converters import require_true_distances, sparse_rows, with_self
+from knngraph.jobs.pipeline import build_graph, find_neighbors
 from knngraph.progress import Progress
-from knngraph.settings import Settings
-from knngraph.vocabulary import Algo, Device, Metric
+from knngraph.settings import Algo, Device, MetricName, Settings
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -31,7 +30,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         n_neighbors: int = 5,
         *,
         mode: Literal["distance", "connectivity"] = "distance",
-        metric: Metric = "euclidean",
+        metric: MetricName = "euclidean",
         recall: float = 0.95,
         algo: Algo = "auto",
         device: Device = "auto",

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knngraph.arrays import to_host
 from knngraph.backends.protocol import CODEWORDS, Codes, Found, Lists
+from knngraph.data.arrays import to_host
 
 HOSTILE_IDS = [-1, 2**32 - 1, 2**32, 2**32 + 1, 2**63 - 1, -(2**63)]
 """Several of these narrow to a valid id. Tests add n itself."""

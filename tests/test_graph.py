@@ -5,8 +5,8 @@ import h5py
 import numpy as np
 import pytest
 
+from knngraph.data.fingerprint import fingerprint
 from knngraph.errors import InputError
-from knngraph.fingerprint import fingerprint
 from knngraph.graph import Graph, load
 from sample_files import hdf5_bytes, points, true_neighbors
 

@@ -20,7 +20,11 @@ def run(*command, **options):
 @pytest.fixture
 def source(tmp_path):
     """A copy of the working tree, free of what earlier builds left behind."""
-    leftovers = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "data", "dist")
+
+    def leftovers(folder, names):
+        outputs = ("build", "data", "dist") if Path(folder) == ROOT else ()
+        return shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", *outputs)(folder, names)
+
     return shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=leftovers)
 
 

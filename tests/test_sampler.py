@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.stats import chisquare
 
-from knngraph.arrays import to_host
+from knngraph.data.arrays import to_host
 from knngraph.errors import InputError
 from knngraph.sampler import WeightedSampler
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from knngraph.backends.protocol import Backend
 from knngraph.errors import InputError, MachineError
 from knngraph.progress import Progress
-from knngraph.vocabulary import Device
+from knngraph.settings import Device
 
 MINIMUM_CAPABILITY = 80
 

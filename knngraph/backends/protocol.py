@@ -13,8 +13,8 @@ Rules that hold for all of them:
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
-from knngraph.arrays import Array
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array
+from knngraph.settings import MetricName
 
 CODEWORDS = 256
 
@@ -96,7 +96,7 @@ class Backend(Protocol):
     def synchronize(self) -> None:
         """Wait for queued work, so that a clock can be read."""
 
-    def anticipate(self, x: Array, metric: Metric) -> None:
+    def anticipate(self, x: Array, metric: MetricName) -> None:
         """A build on `x` follows, so whatever it needs compiled may start compiling now."""
 
     def survey(self, x: Array) -> tuple[Array, Array]:
@@ -163,7 +163,7 @@ class Backend(Protocol):
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-        metric: Metric, skip_own: bool,
+        metric: MetricName, skip_own: bool,
     ) -> Refined:  # fmt: skip
         """The `k` rows of `base` among `candidates[i]` that are nearest to `queries[rows[i]]`.
 

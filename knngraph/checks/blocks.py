@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, spans, to_host
+from knngraph.data.arrays import Array, namespace, spans, to_host
 from knngraph.formats.lazy import LazyArray
 
 Block = TypeVar("Block")

@@ -5,14 +5,14 @@ from typing import get_args
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.checks.distances import FORMS, OUR_FORMS, Form, is_filler, is_wrong, typical_error
 from knngraph.checks.links import NONE, distinct
 from knngraph.checks.recall import knn_recalls, search_recalls
 from knngraph.checks.space import Space, Survey
 from knngraph.checks.subject import Subject, pick_rows
+from knngraph.data.arrays import Array
 from knngraph.progress import Progress
-from knngraph.vocabulary import Metric
+from knngraph.settings import MetricName
 
 SAMPLED_ROWS = 500
 ROWS_TO_GUESS_METRIC = 100
@@ -38,7 +38,9 @@ def find_conventions(subject: Subject, surveyed: Survey | None) -> Conventions:
     values = None if subject.distances is None else subject.distances[rows]
     space, form, error = None, None, 0.0
     if surveyed is not None:
-        metrics: tuple[Metric, ...] = (subject.metric,) if subject.metric else get_args(Metric)
+        metrics: tuple[MetricName, ...] = (
+            (subject.metric,) if subject.metric else get_args(MetricName)
+        )
         spaces = [Space(surveyed, metric) for metric in metrics]
         if values is None:
             space = _likeliest_space(subject, spaces)

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.checks.links import NONE
 from knngraph.checks.space import Space
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array
+from knngraph.settings import MetricName
 
 FLOAT32 = np.finfo(np.float32)
 
@@ -17,7 +17,7 @@ FLOAT32 = np.finfo(np.float32)
 class Form:
     """One way in which libraries write a metric's values."""
 
-    metric: Metric
+    metric: MetricName
     name: str
     to_score: Callable[[Array], Array]
     falling: bool = False
@@ -28,7 +28,7 @@ def _square(values: Array) -> Array:
     return values * np.abs(values)  # a negative distance stays wrong
 
 
-OUR_FORMS: dict[Metric, Form] = {
+OUR_FORMS: dict[MetricName, Form] = {
     "euclidean": Form("euclidean", "Euclidean distances", _square),
     "cosine": Form("cosine", "cosine distances", lambda v: 2 * v),
     "inner-product": Form("inner-product", "negated dot products", lambda v: v),

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 
 BLOCK_EDGES = 1 << 19
 """How many entries are looked at together: few enough to stay in the processor's cache."""

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from knngraph.arrays import Array
 from knngraph.checks.conventions import Conventions, find_conventions
 from knngraph.checks.recall import RecallSample, sample_recall
 from knngraph.checks.rowscan import RowScan
 from knngraph.checks.space import Survey, survey
 from knngraph.checks.subject import Subject
 from knngraph.checks.topology import Components, find_components, find_unreachable, mutual_share
+from knngraph.data.arrays import Array
 from knngraph.progress import Progress
 
 DEFAULT_SAMPLES = 1000

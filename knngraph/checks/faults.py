@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.checks.conventions import UNRELATED_ERROR
 from knngraph.checks.examination import Examination
 from knngraph.checks.recall import Recall
+from knngraph.data.arrays import Array
 
 LEAST_RECALL = 0.5
 TOLERATED_UNREACHABLE = 0.01

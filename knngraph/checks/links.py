@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.checks.edges import BLOCK_EDGES, in_range
+from knngraph.data.arrays import Array, spans
 
 NONE = -1
 

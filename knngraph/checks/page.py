@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.checks import plots
 from knngraph.checks.distances import is_filler
 from knngraph.checks.examination import Examination
@@ -23,6 +22,7 @@ from knngraph.checks.report import (
     verdict,
 )
 from knngraph.checks.subject import pick_rows
+from knngraph.data.arrays import Array
 
 MOST_BARS = 50
 PLOTTED_ROWS = 500

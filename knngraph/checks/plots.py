@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 
 WIDTH, HEIGHT = 340, 210
 LEFT, RIGHT, TOP, BOTTOM = 54, 326, 10, 170

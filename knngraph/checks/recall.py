@@ -5,13 +5,13 @@ from typing import TypedDict
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.checks.blocks import each_block
 from knngraph.checks.links import NONE, others
 from knngraph.checks.search import search
 from knngraph.checks.space import CACHED_VALUES, Space
 from knngraph.checks.subject import Subject
 from knngraph.checks.truth import best_scores
+from knngraph.data.arrays import Array, spans
 from knngraph.progress import Progress
 
 SEARCH_K = 10

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.checks.conventions import UNRELATED_ERROR
 from knngraph.checks.distances import OUR_FORMS
 from knngraph.checks.examination import Examination
 from knngraph.checks.faults import ONE_BASED, counted, describe_unreachable
+from knngraph.data.arrays import Array
 
 HUB_FACTOR = 5
 """A hub has more than this many times the mean in-degree."""

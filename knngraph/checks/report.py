@@ -6,7 +6,7 @@ from typing import Any, Literal, NotRequired, TypedDict
 
 from knngraph.checks.recall import SEARCH_K, Recall
 from knngraph.checks.search import BEAM
-from knngraph.vocabulary import Kind, Metric
+from knngraph.settings import Kind, MetricName
 
 Category = Literal["fault", "convention", "observation"]
 HEADINGS: dict[Category, str] = {
@@ -35,7 +35,7 @@ class Report:
     faults: dict[str, int]
     """A count for each check that could be run."""
     kind: Kind
-    metric: Metric | None
+    metric: MetricName | None
     rows: int
     degree: int
     knn_recall: Recall | None

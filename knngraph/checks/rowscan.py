@@ -6,7 +6,6 @@ from functools import partial
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.checks.blocks import each_block
 from knngraph.checks.conventions import Conventions
 from knngraph.checks.distances import Form, is_filler, is_wrong
@@ -14,6 +13,7 @@ from knngraph.checks.edges import BLOCK_EDGES, disorder, repeats
 from knngraph.checks.links import NONE
 from knngraph.checks.space import Space
 from knngraph.checks.subject import Subject, pick_rows
+from knngraph.data.arrays import Array, spans
 from knngraph.progress import Progress
 
 SORTED_EDGES = 1 << 22

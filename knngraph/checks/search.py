@@ -7,11 +7,11 @@ copies stay open, since the way through a group of copies may lead over any of t
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.checks.blocks import each_block
 from knngraph.checks.links import NONE, Links, distinct
 from knngraph.checks.space import Space
 from knngraph.checks.subject import Subject
+from knngraph.data.arrays import Array, spans
 
 BEAM = 64
 RANDOM_STARTS = 128

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.checks.blocks import each_block
+from knngraph.data.arrays import Array, spans
 from knngraph.errors import INTEGERS_TOO_WIDE, InputError
-from knngraph.vocabulary import Metric
+from knngraph.settings import MetricName
 
 CACHED_VALUES = 1 << 17
 LONGEST_ROW = 1e150
@@ -57,7 +57,7 @@ def survey(x: Array) -> Survey:
 class Space:
     """Surveyed vectors under one metric."""
 
-    def __init__(self, surveyed: Survey, metric: Metric) -> None:
+    def __init__(self, surveyed: Survey, metric: MetricName) -> None:
         self.x, self.lengths, self.metric = surveyed.x, surveyed.lengths, metric
         self.n, self.dimensions = self.x.shape
         longest = self.lengths.max()

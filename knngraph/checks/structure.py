@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from knngraph.arrays import Array, namespace, spans
 from knngraph.checks.edges import BLOCK_EDGES, disorder, in_range, repeats
 from knngraph.checks.links import Links
+from knngraph.data.arrays import Array, namespace, spans
 
 ROW_CHECKS = ("out_of_range", "self_edge", "repeated_id", "bad_distance", "unsorted")
 

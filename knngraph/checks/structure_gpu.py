@@ -2,7 +2,7 @@
 
 import cupy
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 
 HOPS_BETWEEN_WAITS = 12
 

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.checks.blocks import on_host
 from knngraph.checks.links import NONE, Links
+from knngraph.data.arrays import Array
+from knngraph.data.fingerprint import SCHEME, fingerprint
 from knngraph.errors import InputError
-from knngraph.fingerprint import SCHEME, fingerprint
 from knngraph.formats.lazy import LazyArray
 from knngraph.formats.stored import StoredGraph
-from knngraph.vocabulary import Kind, Metric
+from knngraph.settings import Kind, MetricName
 
 COPIED_GRAPH_BYTES, COPIED_DATA_BYTES = 1 << 28, 1 << 31
 COMPARED_ROWS = 256
@@ -32,7 +32,7 @@ class Pairing:
 
 class Subject:
     def __init__(
-        self, graph: StoredGraph, data: Array | None, metric: Metric | None, kind: Kind | None
+        self, graph: StoredGraph, data: Array | None, metric: MetricName | None, kind: Kind | None
     ) -> None:
         self.graph, self.n = graph, len(graph.neighbors)
         self.is_ours = graph.format == "knngraph"
@@ -49,7 +49,7 @@ class Subject:
         self.data = None if data is None else on_host(data, COPIED_DATA_BYTES)
         self.pairing = _pair(graph, self.data)
         self.kind: Kind = kind or graph.kind or "knn"
-        self.metric: Metric | None = metric or (
+        self.metric: MetricName | None = metric or (
             "cosine" if self.pairing.normalized else graph.metric
         )
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.checks.blocks import each_block
 from knngraph.checks.edges import BLOCK_EDGES
 from knngraph.checks.links import NONE, Links, distinct, others
 from knngraph.checks.subject import Subject, pick_rows
+from knngraph.data.arrays import Array, spans
 
 THIN_WIDTH = 4
 MOST_JOINS = 1 << 24

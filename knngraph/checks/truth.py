@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.checks.space import UNIT_ROUNDING, Space
+from knngraph.data.arrays import Array, spans
 from knngraph.progress import Progress
 
 QUERIES_AT_ONCE, ROWS_AT_ONCE = 1024, 2048

@@ -1,11 +1,11 @@
 """Turns an examination into a report."""
 
-from knngraph.arrays import Array
 from knngraph.checks.examination import Examination
 from knngraph.checks.faults import CONSEQUENCES_AND_REMEDIES, LEAST_RECALL, run_checks
 from knngraph.checks.recall import estimate
 from knngraph.checks.remarks import gather_statistics, name_conventions, observe
 from knngraph.checks.report import Category, Finding, Report
+from knngraph.data.arrays import Array
 
 NAMED_ROWS = 100
 

@@ -37,9 +37,9 @@ def audit_command(
     Every row's ids are checked. With --data, or an index that holds its vectors, so are the
     distances, and recall is measured against exact answers. Exits with 1 if there are faults.
     """
-    from knngraph.auditing import audit_subject
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.sources import open_subject
+    from knngraph.jobs.audit import audit_subject
+    from knngraph.jobs.sources import open_subject
 
     with terminal_progress() as progress:
         progress.stage("read")

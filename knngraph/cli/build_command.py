@@ -11,7 +11,7 @@ from knngraph.cli.options import FILE, json_option, key_option, output_option
 from knngraph.errors import InputError
 from knngraph.formats.output import check_output
 from knngraph.formats.table import check_graph_name, read_vectors
-from knngraph.vocabulary import Algo, Device, Kind, Metric
+from knngraph.settings import Algo, Device, Kind, MetricName
 
 
 @click.command("build")
@@ -32,7 +32,7 @@ from knngraph.vocabulary import Algo, Device, Kind, Metric
 )
 @click.option(
     "--metric",
-    type=click.Choice(get_args(Metric)),
+    type=click.Choice(get_args(MetricName)),
     help="[default: the one that an ann-benchmarks file names, else euclidean]",
 )
 @click.option(
@@ -92,8 +92,8 @@ def build_command(
     flags["metric"] = flags["metric"] or vectors.metric or "euclidean"
 
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.scale.resources import Files, Resources
-    from knngraph.scale.route import build_within
+    from knngraph.parts.resources import Files, Resources
+    from knngraph.parts.route import build_within
     from knngraph.settings import Settings
 
     resources = Resources.of(*map(flags.pop, ("memory_limit", "work_dir", "scheduler")))

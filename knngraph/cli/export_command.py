@@ -46,8 +46,8 @@ def export_command(
     check_output(output, graph_path, data)
 
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.export import export_graph
-    from knngraph.sources import open_subject
+    from knngraph.jobs.export import export_graph
+    from knngraph.jobs.sources import open_subject
 
     subject = open_subject(graph_path, data, key, **source)
     with terminal_progress() as progress, atomic_output(output) as draft:

@@ -36,7 +36,7 @@ def gen_blobs_command(
     if format not in ("npy", "hdf5"):
         raise InputError(f"cannot tell the format of {out}. End its name in .npy, .h5 or .hdf5.")
     with atomic_output(out) as draft:
-        from knngraph.blobs import spiked_blobs
+        from knngraph.data.blobs import spiked_blobs
 
         x = spiked_blobs(samples, features, centers, extreme_fraction, extreme_scale, seed)
         format_module(format).write_vectors(draft, x)

@@ -12,7 +12,7 @@ from knngraph.cli.export_command import export_command
 from knngraph.cli.gen_blobs_command import gen_blobs_command
 from knngraph.cli.repair_command import repair_command
 from knngraph.errors import AuditError, InputError, MachineError
-from knngraph.signals import handled
+from knngraph.parts.signals import handled
 from knngraph.version import VERSION
 
 FAULTS_FOUND, BAD_INPUT, MACHINE_FAILED, SIGNALLED = 1, 2, 3, 128

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 import click
 
 from knngraph.formats.table import GRAPH_FORMATS
-from knngraph.vocabulary import Kind, Metric
+from knngraph.settings import Kind, MetricName
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -43,7 +43,7 @@ def source_options(command: Command) -> Command:
         ),
         click.option(
             "--metric",
-            type=click.Choice(get_args(Metric)),
+            type=click.Choice(get_args(MetricName)),
             help="The graph's metric, where its file does not say.",
         ),
         click.option(

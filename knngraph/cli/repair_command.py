@@ -29,8 +29,8 @@ def repair_command(
 
     from knngraph.checks.report import describe_recall
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.repairing.mend import repair_subject
-    from knngraph.sources import open_subject
+    from knngraph.jobs.repair.mend import repair_subject
+    from knngraph.jobs.sources import open_subject
 
     with terminal_progress() as progress:
         progress.stage("read")

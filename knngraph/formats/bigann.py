@@ -5,8 +5,9 @@ from typing import IO
 
 import numpy as np
 
+from knngraph.data.dataset import Dataset
 from knngraph.formats.mapping import DamagedFile, file_size, map_next
-from knngraph.formats.stored import StoredGraph, Vectors
+from knngraph.formats.stored import StoredGraph
 
 TYPE_BY_SUFFIX = {
     ".fbin": "<f4",
@@ -19,10 +20,10 @@ TYPE_BY_SUFFIX = {
 ID_TYPE = "<i4"
 
 
-def read_vectors(path: Path, key: str | None) -> Vectors:
+def read_vectors(path: Path, key: str | None) -> Dataset:
     dtype = np.dtype(TYPE_BY_SUFFIX.get(path.suffix.lower(), ID_TYPE))
     with path.open("rb") as file:
-        return Vectors(map_next(file, dtype, *read_shape(file, dtype.itemsize)))
+        return Dataset(map_next(file, dtype, *read_shape(file, dtype.itemsize)))
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:

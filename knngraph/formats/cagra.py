@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 from knngraph.errors import InputError
 from knngraph.formats import npy
 from knngraph.formats.mapping import DamagedFile, file_size
 from knngraph.formats.stored import StoredGraph
-from knngraph.vocabulary import Metric
+from knngraph.settings import MetricName
 
 VERSIONS = (4, 5, 6)
-METRICS: dict[int, Metric] = {0: "euclidean", 1: "euclidean", 2: "cosine", 6: "inner-product"}
+METRICS: dict[int, MetricName] = {0: "euclidean", 1: "euclidean", 2: "cosine", 6: "inner-product"}
 HAS_VECTORS, HAS_LABELS = 1, 2
 DENSE = 2
 LONGEST_HEADER = 256

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 from knngraph.formats.bigann import read_shape
 from knngraph.formats.mapping import DamagedFile, file_size, map_next
 from knngraph.formats.ragged import counted_rows, padded_rows

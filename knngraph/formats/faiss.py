@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
+from knngraph.data.arrays import Array, spans
 from knngraph.errors import InputError
 from knngraph.formats.extras import import_extra
 from knngraph.formats.index_vectors import index_vectors
 from knngraph.formats.mapping import BLOCK_BYTES, DamagedFile
 from knngraph.formats.stored import Layer, StoredGraph
-from knngraph.vocabulary import Metric
+from knngraph.settings import MetricName
 
 NO_LINK = -1
 EF_SEARCH = 64
@@ -36,7 +36,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
             f"it is a faiss {type(owner).__name__}, which holds no HNSW graph. To audit its "
             "results, search it with its own vectors and save the ids and distances as .npz."
         )
-    metrics: dict[int, Metric] = {
+    metrics: dict[int, MetricName] = {
         faiss.METRIC_L2: "euclidean",
         faiss.METRIC_INNER_PRODUCT: "inner-product",
     }

@@ -7,16 +7,17 @@ from typing import Any
 
 import h5py
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
+from knngraph.data.dataset import Dataset
 from knngraph.errors import InputError
 from knngraph.formats import keys, sparse
 from knngraph.formats.extras import import_extra
 from knngraph.formats.h5arrays import open_array, text_attribute
 from knngraph.formats.h5output import hdf5_output
-from knngraph.formats.stored import StoredGraph, Vectors
-from knngraph.vocabulary import Metric
+from knngraph.formats.stored import StoredGraph
+from knngraph.settings import MetricName
 
-METRICS: dict[str, Metric] = {"euclidean": "euclidean", "l2": "euclidean", "cosine": "cosine"}
+METRICS: dict[str, MetricName] = {"euclidean": "euclidean", "l2": "euclidean", "cosine": "cosine"}
 USUAL_VECTORS = "obsm/X_pca"
 MOST_VARIABLES_WITHOUT_PCA = 50
 """scanpy finds neighbours in X itself up to this width, and in X_pca beyond it."""
@@ -51,9 +52,9 @@ def choose_vectors(file: h5py.File, key: str | None) -> str:
     return keys.choose_vectors(catalog, _full_name(catalog, "obsm", key), USUAL_VECTORS)
 
 
-def read_vectors(path: Path, key: str | None) -> Vectors:
+def read_vectors(path: Path, key: str | None) -> Dataset:
     file = h5py.File(path)
-    return Vectors(_list_matrices(file)[choose_vectors(file, key)].rows())
+    return Dataset(_list_matrices(file)[choose_vectors(file, key)].rows())
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:

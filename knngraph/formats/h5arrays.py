@@ -5,7 +5,7 @@ from typing import Any
 
 import h5py
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 from knngraph.errors import InputError
 from knngraph.formats.lazy import LazyArray
 from knngraph.formats.mapping import DamagedFile, map_next

@@ -4,15 +4,16 @@ from pathlib import Path
 
 import h5py
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
+from knngraph.data.dataset import Dataset
 from knngraph.errors import InputError
 from knngraph.formats import h5ad, keys, knngraph
 from knngraph.formats.h5arrays import list_datasets, open_array, text_attribute
 from knngraph.formats.h5output import hdf5_output
-from knngraph.formats.stored import StoredGraph, Vectors
-from knngraph.vocabulary import Metric
+from knngraph.formats.stored import StoredGraph
+from knngraph.settings import MetricName
 
-METRICS: dict[str | None, Metric] = {
+METRICS: dict[str | None, MetricName] = {
     "euclidean": "euclidean",
     "angular": "cosine",
     "cosine": "cosine",
@@ -21,7 +22,7 @@ METRICS: dict[str | None, Metric] = {
 }
 
 
-def read_vectors(path: Path, key: str | None) -> Vectors:
+def read_vectors(path: Path, key: str | None) -> Dataset:
     file = h5py.File(path)
     if h5ad.is_anndata(file):
         return h5ad.read_vectors(path, key)
@@ -31,7 +32,7 @@ def read_vectors(path: Path, key: str | None) -> Vectors:
     values = open_array(catalog[keys.choose_vectors(catalog, key)])
     distance = text_attribute(file, "distance") if "train" in catalog else None
     metric = METRICS.get(distance)
-    return Vectors(values, metric, unsupported_metric=None if metric else distance)
+    return Dataset(values, metric, unsupported_metric=None if metric else distance)
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:

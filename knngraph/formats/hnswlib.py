@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
+from knngraph.data.arrays import Array, spans
 from knngraph.formats.index_vectors import index_vectors
 from knngraph.formats.mapping import BLOCK_BYTES, DamagedFile, file_size, map_next
 from knngraph.formats.ragged import counted_rows

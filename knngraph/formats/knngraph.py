@@ -10,13 +10,13 @@ from typing import Any, get_args
 import h5py
 import numpy as np
 
-from knngraph.arrays import COPIED_BYTES, Array, spans, staged
+from knngraph.data.arrays import COPIED_BYTES, Array, spans, staged
 from knngraph.errors import InputError
 from knngraph.formats.h5arrays import open_array, text_attribute
 from knngraph.formats.h5output import hdf5_output
 from knngraph.formats.mapping import DamagedFile
 from knngraph.formats.stored import StoredGraph
-from knngraph.vocabulary import Kind, Metric
+from knngraph.settings import Kind, MetricName
 
 FORMAT_VERSION = 1
 
@@ -45,7 +45,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         open_array(file["neighbors"]),
         open_array(file["distances"]),
         kind=kind,
-        metric=_choice(file, "metric", Metric),
+        metric=_choice(file, "metric", MetricName),
         entry_point=int(file.attrs["entry_point"]) if kind == "search" else None,
         fingerprint=text_attribute(file, "fingerprint"),
         leading_columns=int(build.get("leading_columns", 0)) or None,

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 
 BLOCK_BYTES = 1 << 24
 """How much of a file the writers assemble at a time."""

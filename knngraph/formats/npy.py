@@ -5,15 +5,16 @@ from typing import IO, Any
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
+from knngraph.data.dataset import Dataset
 from knngraph.errors import InputError
 from knngraph.formats.mapping import map_next
-from knngraph.formats.stored import StoredGraph, Vectors
+from knngraph.formats.stored import StoredGraph
 
 
-def read_vectors(path: Path, key: str | None) -> Vectors:
+def read_vectors(path: Path, key: str | None) -> Dataset:
     with path.open("rb") as file:
-        return Vectors(map_record(file))
+        return Dataset(map_record(file))
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:

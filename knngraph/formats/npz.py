@@ -10,13 +10,14 @@ from typing import Any, get_args
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
+from knngraph.data.dataset import Dataset
 from knngraph.errors import MachineError
 from knngraph.formats import keys, npy, sparse
 from knngraph.formats.mapping import DamagedFile
 from knngraph.formats.output import DISK_FULL
-from knngraph.formats.stored import StoredGraph, Vectors
-from knngraph.vocabulary import Kind, Metric
+from knngraph.formats.stored import StoredGraph
+from knngraph.settings import Kind, MetricName
 
 LOCAL_HEADER = struct.Struct("<26xHH")
 """What precedes a zip member: it ends with the lengths of the two fields that follow it."""
@@ -56,11 +57,11 @@ class Member:
                 ) from error
 
 
-def read_vectors(path: Path, key: str | None) -> Vectors:
+def read_vectors(path: Path, key: str | None) -> Dataset:
     members = _list_members(path)
     if _is_sparse(members):
-        return Vectors(sparse.dense_rows(*_sparse_matrix(members)))
-    return Vectors(members[keys.choose_vectors(members, key)].map())
+        return Dataset(sparse.dense_rows(*_sparse_matrix(members)))
+    return Dataset(members[keys.choose_vectors(members, key)].map())
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:
@@ -76,7 +77,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         members[ids].map(),
         members[distances].map() if distances else None,
         kind=kind if kind in get_args(Kind) else None,
-        metric=metric if metric in get_args(Metric) else None,
+        metric=metric if metric in get_args(MetricName) else None,
         entry_point=entry_point if isinstance(entry_point, int) else None,
         notes=notes,
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 from knngraph.formats.lazy import LazyArray
 from knngraph.formats.mapping import DamagedFile
 

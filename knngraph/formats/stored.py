@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from knngraph.arrays import Array
-from knngraph.vocabulary import Kind, Metric
+from knngraph.data.arrays import Array
+from knngraph.settings import Kind, MetricName
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ class StoredGraph:
     lengths: Array | None = None
     """How many entries of each row are edges, in formats whose rows differ in length."""
     kind: Kind | None = None
-    metric: Metric | None = None
+    metric: MetricName | None = None
     unsupported_metric: str | None = None
     """What the file names instead, such as "correlation"."""
     entry_point: int | None = None
@@ -51,13 +51,3 @@ class StoredGraph:
     """False where the order within a row means nothing, as in a sparse matrix."""
     notes: tuple[str, ...] = ()
     """What the reader saw that the user should know, as sentences."""
-
-
-@dataclass(frozen=True)
-class Vectors:
-    """A file's matrix, mapped or lazy, and its metric if the file names one."""
-
-    values: Array
-    metric: Metric | None = None
-    unsupported_metric: str | None = None
-    """What the file names instead, such as "hamming"."""

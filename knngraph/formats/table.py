@@ -14,8 +14,9 @@ from typing import TYPE_CHECKING, NamedTuple
 from knngraph.errors import InputError, KnnGraphError
 
 if TYPE_CHECKING:
-    from knngraph.arrays import Array
-    from knngraph.formats.stored import StoredGraph, Vectors
+    from knngraph.data.arrays import Array
+    from knngraph.data.dataset import Dataset
+    from knngraph.formats.stored import StoredGraph
 
 
 class Format(NamedTuple):
@@ -47,7 +48,7 @@ def format_module(format: str) -> ModuleType:
     return importlib.import_module(f"knngraph.formats.{FORMATS[format].module}")
 
 
-def read_vectors(path: str | os.PathLike[str], key: str | None = None) -> Vectors:
+def read_vectors(path: str | os.PathLike[str], key: str | None = None) -> Dataset:
     path = Path(path)
     with _reading(path):
         format = identify(path)
@@ -56,7 +57,7 @@ def read_vectors(path: str | os.PathLike[str], key: str | None = None) -> Vector
                 "it is in no known format for vectors. Give .npy, .npz, HDF5, .h5ad, .fvecs, "
                 ".bvecs, .fbin, .f16bin, .u8bin or .i8bin."
             )
-        vectors: Vectors = format_module(format).read_vectors(path, key)
+        vectors: Dataset = format_module(format).read_vectors(path, key)
         _check_matrix(vectors.values, "biuf", "numbers")
     return vectors
 

@@ -4,16 +4,17 @@ from pathlib import Path
 
 import numpy as np
 
-from knngraph.arrays import Array, spans
+from knngraph.data.arrays import Array, spans
+from knngraph.data.dataset import Dataset
 from knngraph.formats.mapping import BLOCK_BYTES, DamagedFile, file_size, map_next
 from knngraph.formats.ragged import counted_rows, padded_rows
-from knngraph.formats.stored import StoredGraph, Vectors
+from knngraph.formats.stored import StoredGraph
 
 TYPE_BY_SUFFIX = {".fvecs": "<f4", ".bvecs": "u1"}
 ID_TYPE = "<i4"
 
 
-def read_vectors(path: Path, key: str | None) -> Vectors:
+def read_vectors(path: Path, key: str | None) -> Dataset:
     dtype = np.dtype(TYPE_BY_SUFFIX.get(path.suffix.lower(), ID_TYPE))
     with path.open("rb") as file:
         width = int(map_next(file, "<u4"))
@@ -25,7 +26,7 @@ def read_vectors(path: Path, key: str | None) -> Vectors:
     for span in spans(rows, 1 << 20):
         if (others := np.flatnonzero(records[span, :4].view("<u4") != width)).size:
             raise DamagedFile(f"row {span.start + others[0]:,} is not {width:,} long, as row 0 is")
-    return Vectors(records[:, 4:].view(dtype))
+    return Dataset(records[:, 4:].view(dtype))
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:

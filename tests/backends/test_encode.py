@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from backend_cases import MAGNITUDES, clustered, moved, random_codebook, residuals, subspaces
-from knngraph.arrays import to_host
+from knngraph.data.arrays import to_host
 
 
 def check_codes(backend, x, lists, m):

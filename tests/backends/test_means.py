@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from backend_cases import MAGNITUDES, call, clustered, moved, owners, random_codebook, subspaces
-from knngraph.arrays import to_host
+from knngraph.data.arrays import to_host
 
 
 @pytest.mark.parametrize("magnitude", MAGNITUDES)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from backend_cases import moved
-from knngraph.arrays import to_host
+from knngraph.data.arrays import to_host
 
 
 @pytest.mark.parametrize(

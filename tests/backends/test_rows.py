@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from backend_cases import call, moved
-from knngraph.arrays import to_host
+from knngraph.data.arrays import to_host
 
 tables = pytest.mark.parametrize(
     ("shape", "dtype"), [((), "?"), ((), "i8"), ((3,), "u1"), ((5,), "f4"), ((32,), "i4")]

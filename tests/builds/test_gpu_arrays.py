@@ -5,8 +5,8 @@ import knngraph
 import sets
 from hard_data import CASES
 from knngraph.backends.choice import choose_backend
+from knngraph.engine.optimize import merge_reverse_edges
 from knngraph.progress import Progress
-from knngraph.stages.optimize import merge_reverse_edges
 from truth import assert_same, assert_valid
 
 pytestmark = pytest.mark.gpu

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from audit_cases import clusters, exact, failed, finding, gaussian, names
 from knngraph import Graph, audit
-from knngraph.fingerprint import fingerprint
+from knngraph.data.fingerprint import fingerprint
 
 N, K = 600, 10
 X = gaussian(N, 8)

@@ -10,7 +10,7 @@ from knngraph import Graph, audit, build
 from knngraph.checks.recall import Stratum, estimate
 from knngraph.checks.search import BEAM, search
 from knngraph.checks.space import Space, survey
-from knngraph.sources import open_subject
+from knngraph.jobs.sources import open_subject
 
 
 def stratum(size, recalls):

@@ -9,7 +9,7 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
-from knngraph.fingerprint import fingerprint
+from knngraph.data.fingerprint import fingerprint
 from knngraph.graph import Graph
 from sample_files import points, true_neighbors
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 from sklearn.neighbors import KNeighborsTransformer, NearestNeighbors
 
-from knngraph.fingerprint import fingerprint
+from knngraph.data.fingerprint import fingerprint
 from knngraph.graph import Graph
 from sample_files import (
     bin_bytes,

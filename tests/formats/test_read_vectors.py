@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+from knngraph.data.fingerprint import fingerprint
 from knngraph.errors import InputError
-from knngraph.fingerprint import fingerprint
 from knngraph.formats.table import read_vectors
 from sample_files import bin_bytes, hdf5_bytes, npy_bytes, npz_bytes, points, vecs_bytes
 

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import psutil
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.distinct import first_distinct
 from knngraph.backends.cpu.encode import encode
 from knngraph.backends.cpu.loops import Workers
@@ -21,8 +20,9 @@ from knngraph.backends.cpu.reverse import reverse
 from knngraph.backends.cpu.scan import scan
 from knngraph.backends.cpu.survey import survey
 from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
+from knngraph.data.arrays import Array
 from knngraph.progress import Progress
-from knngraph.vocabulary import Metric
+from knngraph.settings import MetricName
 
 
 class CpuBackend:
@@ -45,7 +45,7 @@ class CpuBackend:
     def synchronize(self) -> None:
         """Every operation has finished when it returns."""
 
-    def anticipate(self, x: Array, metric: Metric) -> None:
+    def anticipate(self, x: Array, metric: MetricName) -> None:
         """numba compiles one function at a time, so nothing is gained by starting early."""
 
     def survey(self, x: Array) -> tuple[Array, Array]:
@@ -95,7 +95,7 @@ class CpuBackend:
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-        metric: Metric, skip_own: bool,
+        metric: MetricName, skip_own: bool,
     ) -> Refined:  # fmt: skip
         return refine(self._workers, queries, rows, base, candidates, k, metric, skip_own)
 

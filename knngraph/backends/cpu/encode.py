@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.simd import CODED_ROWS, aligned_zeros, least_words, look_ahead
 from knngraph.backends.cpu.vectors import squared_gap
 from knngraph.backends.protocol import Codes, Lists
+from knngraph.data.arrays import Array
 
 VALUES_A_TASK = 2**18
 """The residuals stay in cache while each subspace's codewords pass over them."""

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import compiled, inlined
+from knngraph.data.arrays import Array
 
 NO_ID = 0xFFFFFFFF
 EMPTY = 0x7F800000 << 32 | NO_ID

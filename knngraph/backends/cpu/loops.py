@@ -10,7 +10,7 @@ import numba
 import numpy as np
 from numba.core import event
 
-from knngraph.arrays import Array, spans
+from knngraph.data.arrays import Array, spans
 from knngraph.progress import Progress
 
 Loop = Callable[..., Any]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.protocol import CODEWORDS
+from knngraph.data.arrays import Array
 
 LISTS_A_TASK = 64
 SUBSPACES_A_TASK = 16

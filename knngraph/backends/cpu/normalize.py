@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.vectors import dot
+from knngraph.data.arrays import Array
 
 VALUES_A_TASK = 2**20
 

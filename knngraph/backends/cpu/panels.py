@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
 from knngraph.backends.cpu.simd import TILE_ROWS, aligned_zeros, look_ahead
 from knngraph.backends.cpu.vectors import narrow
 from knngraph.backends.protocol import Codes, Lists
+from knngraph.data.arrays import Array
 
 LISTS_A_TASK = 16
 LEAST_RADIUS = 1e-150

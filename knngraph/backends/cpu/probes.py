@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.protocol import Found
+from knngraph.data.arrays import Array
 
 
 def choose_probes(ranked: Found, limits: Array | None, own: Array, count: int) -> Array:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.distinct import IDS_A_TASK, screen
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.simd import look_ahead
+from knngraph.data.arrays import Array
 
 ROWS_A_TASK = 4096
 DROPPED = 2**14

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.distinct import screen
 from knngraph.backends.cpu.keys import EMPTY, make_key, split_keys
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
 from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Refined
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array
+from knngraph.settings import MetricName
 
 CANDIDATES_A_TASK = 2**18
 LEAST_DISTANCE = 2.0**-126
@@ -17,7 +17,7 @@ LEAST_DISTANCE = 2.0**-126
 
 def refine(
     workers: Workers, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-    metric: Metric, skip_own: bool,
+    metric: MetricName, skip_own: bool,
 ) -> Refined:  # fmt: skip
     count, columns = candidates.shape
     result = Refined(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
+from knngraph.data.arrays import Array
 
 
 def reverse(workers: Workers, graph: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.keys import EMPTY, join_keys, make_key, split_keys
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.panels import RowPanel, TiledPanel
@@ -11,6 +10,7 @@ from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.cpu.tile_scan import scan_tiles
 from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Found, Panel
+from knngraph.data.arrays import Array
 
 QUERIES_A_TASK = 8192
 BYTES_A_TASK = 2**25

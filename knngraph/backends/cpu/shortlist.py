@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.keys import EMPTY
 from knngraph.backends.cpu.loops import inlined
+from knngraph.data.arrays import Array
 
 
 class Shortlists(NamedTuple):

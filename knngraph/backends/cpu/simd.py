@@ -11,8 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Loop, inlined
+from knngraph.data.arrays import Array
 
 intrinsic = cast(Callable[[Loop], Loop], numba.extending.intrinsic)
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
+from knngraph.data.arrays import Array
 
 VALUES_A_TASK = 2**21
 INFINITY_BITS = 0x7FF << 52

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.keys import EMPTY, NO_ID, key_score, make_key
 from knngraph.backends.cpu.loops import compiled, frozen, inlined
 from knngraph.backends.cpu.panels import LEAST_RADIUS, TiledPanel, Tiles
@@ -26,6 +25,7 @@ from knngraph.backends.cpu.simd import (
     prefetch,
 )
 from knngraph.backends.cpu.vectors import UNIT, dot, narrow
+from knngraph.data.arrays import Array
 
 GROUP = 24
 """Queries that share one pass over a list: a multiple of TILE_QUERIES."""

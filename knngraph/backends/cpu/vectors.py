@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.cpu.loops import inlined, summing
+from knngraph.data.arrays import Array
 
 UNIT = 32767
 """The length of a narrowed vector: each column fits int16, and each dot product int32."""

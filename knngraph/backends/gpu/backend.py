@@ -5,7 +5,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.gpu import panels
 from knngraph.backends.gpu.kernels import (
     hardware,
@@ -19,7 +18,8 @@ from knngraph.backends.gpu.rows import put, take
 from knngraph.backends.gpu.scan import Task, scan
 from knngraph.backends.gpu.warmup import warm_up
 from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array
+from knngraph.settings import MetricName
 
 MOST_SCRATCH = 1100 << 20
 """The pool may end up holding two such buffers. Twice the size would save 5% of the time."""
@@ -45,7 +45,7 @@ class GpuBackend:
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def anticipate(self, x: Array, metric: Metric) -> None:
+    def anticipate(self, x: Array, metric: MetricName) -> None:
         warm_up(x, metric)
 
     def survey(self, x: Array) -> tuple[Array, Array]:
@@ -123,7 +123,7 @@ class GpuBackend:
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-        metric: Metric, skip_own: bool,
+        metric: MetricName, skip_own: bool,
     ) -> Refined:  # fmt: skip
         count, columns = candidates.shape
         refined = Refined(

@@ -10,9 +10,9 @@ from typing import Any
 import cupy
 import numpy as np
 
-from knngraph.arrays import Array
+from knngraph.data.arrays import Array
 from knngraph.errors import MachineError
-from knngraph.vocabulary import Metric
+from knngraph.settings import MetricName
 
 Macros = dict[str, int | str]
 DOUBLE: Macros = {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
@@ -79,7 +79,7 @@ def id_macros(ids: Array) -> Macros:
     return {"ID": {"int32": "int", "int64": "i64"}[ids.dtype.name]}
 
 
-def metric_macros(metric: Metric) -> Macros:
+def metric_macros(metric: MetricName) -> Macros:
     return {"METRIC": metric.upper().replace("-", "_")}
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import cupy
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.gpu.kernels import hardware, kernel, running_total, vector_macros
 from knngraph.backends.gpu.tiling import TILE, padded_width
 from knngraph.backends.protocol import Codes, Lists
+from knngraph.data.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import cupy
 import numpy as np
 
-from knngraph.arrays import Array
 from knngraph.backends.gpu.kernels import kernel
+from knngraph.data.arrays import Array
 
 
 def take(table: Array, rows: Array) -> Array:

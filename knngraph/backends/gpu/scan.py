@@ -11,12 +11,12 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
-from knngraph.arrays import Array, spans
 from knngraph.backends.gpu.kernels import hardware, kernel, running_total, vector_macros
 from knngraph.backends.gpu.panels import DirectPanel, TiledPanel
 from knngraph.backends.gpu.rows import put, take
 from knngraph.backends.gpu.tiling import TILE, Tiling, choose_tiling
 from knngraph.backends.protocol import Found
+from knngraph.data.arrays import Array, spans
 
 SMALLEST_CAPACITY = 512
 FEW_QUERIES = 32_768

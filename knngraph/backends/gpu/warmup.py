@@ -3,7 +3,6 @@
 A kernel that is missing here is still compiled when it is first launched.
 """
 
-from knngraph.arrays import Array
 from knngraph.backends.gpu.kernels import (
     DOUBLE,
     hardware,
@@ -13,10 +12,11 @@ from knngraph.backends.gpu.kernels import (
 )
 from knngraph.backends.gpu.scan import tiling_for
 from knngraph.backends.gpu.tiling import padded_width
-from knngraph.vocabulary import Metric
+from knngraph.data.arrays import Array
+from knngraph.settings import MetricName
 
 
-def warm_up(x: Array, metric: Metric) -> None:
+def warm_up(x: Array, metric: MetricName) -> None:
     """In the order of first use."""
     vectors, width, inner = vector_macros(x), padded_width(x.shape[1]), metric == "inner-product"
     flat = vectors | tiling_for(width, 2).macros()

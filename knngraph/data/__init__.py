@@ -1,0 +1,1 @@
+"""Arrays and files of vectors, as the rest of the package sees them."""

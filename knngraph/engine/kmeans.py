@@ -1,0 +1,73 @@
+"""k-means that outliers cannot capture: they draw few seeds, and pull on no centre."""
+
+import numpy as np
+
+from knngraph.backends.protocol import Found
+from knngraph.data.arrays import Array, to_device, to_host
+from knngraph.engine.centres import CentreTable
+from knngraph.engine.space import Space
+from knngraph.sampler import WeightedSampler
+
+ROWS_PER_CENTRE = 64
+ROUNDS_BY_CENTRES = {512: (3, 4), 2: (2, 2), 1: (1, 1)}
+"""Rounds of seeding and of averaging. Few centres mean a short search, on which further rounds
+would save less than they cost."""
+FAR = 4
+"""A row this many times the median distance from its centre does not belong there."""
+
+
+def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> Array:
+    """At most `count` centres for `rows`."""
+    backend, xp, x = space.backend, space.xp, space.x
+    size = min(len(rows), ROWS_PER_CENTRE * count)
+    one_a_stretch = (np.arange(size) * len(rows) + rng.integers(len(rows), size=size)) // size
+    sample = backend.take(rows, to_device(one_a_stretch, xp))
+
+    def sampled(places: Array) -> Array:
+        return backend.take(x, backend.take(sample, to_device(places, xp)))
+
+    def assign(centres: Array) -> tuple[Found, Array]:
+        """Also some of the distances, on the host."""
+        table = CentreTable(space, centres)
+        found = table.roughly_nearest(x, sample, 1)
+        # Seeds lie on their centres. Training can afford a few more that rounding put there.
+        if np.mean((some := _some(found.scores[:, 0])) == 0) > len(centres) / size + 0.03:
+            found = table.nearest(x, sample, 1)
+            some = _some(found.scores[:, 0])
+        return found, some
+
+    sampler = WeightedSampler(int(rng.integers(2**63)))
+    seedings, rounds = next(pair for least, pair in ROUNDS_BY_CENTRES.items() if count >= least)
+    per_round = -(-count // seedings)
+    seeds = rng.choice(size, min(size, per_round), replace=False)
+    while len(seeds) < count:
+        found, some = assign(sampled(seeds))
+        if not (ceiling := _quantile(some, 0.75)):
+            break
+        weights = (np.minimum(to_host(found.scores)[:, 0], ceiling) / ceiling) ** 2
+        seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
+
+    centres = sampled(seeds)
+    for _ in range(rounds):
+        found, some = assign(centres)
+        labels = xp.where(found.scores[:, 0] > _far_limit(some), -1, found.ids[:, 0])
+        centres = backend.means(x, sample, labels, centres)
+    return centres
+
+
+def is_far(distances: Array) -> Array:
+    return distances > _far_limit(_some(distances))
+
+
+def _some(distances: Array) -> Array:
+    return np.sort(to_host(distances[:: len(distances) // 2048 | 1]))
+
+
+def _far_limit(ordered: Array) -> float:
+    return min(FAR * _quantile(ordered, 0.5), float(np.finfo(np.float32).max))
+
+
+def _quantile(ordered: Array, share: float) -> float:
+    """Of the distances that are positive and finite; 0 if there are none."""
+    ordered = ordered[(ordered > 0) & (ordered < np.inf)]
+    return float(ordered[int(share * len(ordered))]) if len(ordered) else 0.0

@@ -1,0 +1,113 @@
+"""Step 9, continued: the edges that let a search from one entry point reach every cluster.
+
+A ring through all rows makes the graph strongly connected by construction. Long edges make it
+quick: each row links to its nearest of 2, 4, ... 128 random rows. A beam fills with the members of
+one cluster, so every member needs exits of its own, to different places and at every scale.
+"""
+
+import numpy as np
+
+from knngraph.backends.protocol import Lists
+from knngraph.data.arrays import Array, namespace, to_device
+from knngraph.engine.copies import Copies
+from knngraph.engine.kmeans import is_far
+from knngraph.engine.space import Space
+
+NAVIGABLE_COPIES = 16
+"""More copies of one row would fill a beam with ties, and end the search there."""
+ROWS_PER_DRAW, LEAST_DRAWS = 128, 256
+REMOTE_SAMPLE = 65_536
+GROUPS_BY_DEGREE = {32: (2, 4, 8, 16, 32, 64, 128), 16: (4, 16, 64), 8: (16,), 0: ()}
+
+
+def navigation_edges(space: Space, degree: int, seed: int) -> Array:
+    """For each row its ring edge, then its long edges."""
+    xp = space.xp
+    ring = xp.argsort(_noise(space, len(space), [seed, 0]), kind="stable").astype(np.int32)
+    onward = xp.empty_like(ring)
+    space.backend.put(onward, ring, xp.concatenate([ring[1:], ring[:1]]))
+    edges = long_edges(space, degree, [seed, 1], space.rows, space.rows)
+    return xp.vstack([onward[None], edges.T]).T
+
+
+def long_edges(space: Space, degree: int, seed: list[int], rows: Array, targets: Array) -> Array:
+    """From each of `rows` to some of `targets`. They may repeat, or be the row itself."""
+    xp, n, backend, take = space.xp, len(rows), space.backend, space.backend.take
+    groups = next(sizes for least, sizes in GROUPS_BY_DEGREE.items() if degree >= least)
+    # The rows of a part are all near one another, and would share too few exits.
+    per_draw = min(-(-n // LEAST_DRAWS), ROWS_PER_DRAW) if n < len(targets) else ROWS_PER_DRAW
+    draws = -(-n // per_draw)
+    noise = _noise(space, 2 * n + draws * sum(groups), seed)
+    shuffled = xp.argsort(noise[:n], kind="stable")
+    drawn = take(targets, noise[2 * n :] % len(targets))
+
+    edges = xp.empty((len(groups), n), np.int32)
+    queries, probes = take(rows, shuffled), (xp.arange(n, dtype=np.int32) // per_draw)[:, None]
+    remote = _remote_rows(space, drawn[:REMOTE_SAMPLE]) if groups else drawn
+    for column, size in enumerate(groups):
+        if len(remote) and column < len(groups) // 3:
+            edges[column] = take(remote, noise[column * n :][:n] % len(remote))
+            continue
+        members, drawn = drawn[: draws * size], drawn[draws * size :]
+        starts = to_device(np.arange(draws + 1) * size, xp)
+        panel = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
+        found = backend.scan(space.x, queries, panel, probes, 1, space.inner)
+        backend.put(edges[column], shuffled, found.ids[:, 0])
+    return edges.T
+
+
+def _remote_rows(space: Space, sample: Array) -> Array:
+    """Those far from the bulk of the data, unless they are rare. They are never the nearest of a
+    random group, so the smallest groups give up their edges to them."""
+    only = space.xp.zeros((len(sample), 1), np.int32)
+    away = space.backend.refine(space.x, sample, space.middle, only, 1, "euclidean", False)
+    remote = space.backend.take(sample, space.xp.flatnonzero(is_far(away.distances[:, 0])))
+    return remote if 1000 * len(remote) > len(sample) else remote[:0]
+
+
+def entry_point(space: Space, middle: Array | None = None) -> int:
+    """The row nearest the `middle` from which the remote rows are judged."""
+    away = space.distances_to(space.middle if middle is None else middle, "euclidean")
+    return int(away.argmin())
+
+
+def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
+    """Extends `edges`, most needed first in each kept row, to all the rows of `space`.
+
+    A copy takes its original's edges. The first few of a group form a chain from the original, so a
+    search for it finds them. The rest form a binary tree that hangs from the kept row farthest from
+    its root: each can be reached, but no ordinary search wanders in.
+    """
+    xp, surplus, originals = space.xp, copies.surplus, copies.kept[copies.originals]
+    table = copies.spread(copies.kept[edges], space)
+    links, firsts, root = link_copies(surplus, originals)
+    wanted = xp.hstack([links, table[surplus]])
+    table[surplus] = space.backend.first_distinct(wanted, surplus, len(space), edges.shape[1])
+    table[originals[firsts], -1] = surplus[firsts]
+    if len(root):
+        away = space.distances_to(space.x[root], space.metric)[copies.kept]
+        table[int(copies.kept[away.argmax()]), -2] = root[0]
+    return table
+
+
+def link_copies(surplus: Array, originals: Array) -> tuple[Array, Array, Array]:
+    """The edges that each copy needs, where each group starts, and the tree's root if any."""
+    xp = namespace(surplus)
+    opens_group = xp.concatenate([xp.ones(1, np.bool_), originals[1:] != originals[:-1]])
+    firsts = xp.flatnonzero(opens_group)
+    place = xp.arange(len(surplus)) - firsts[xp.cumsum(opens_group) - 1]
+    chained = place < NAVIGABLE_COPIES - 1
+    onward = xp.full((len(surplus), 2), -1, np.int32)
+    onward[:-1, 0] = xp.where((chained & ~opens_group)[1:], surplus[1:], -1)
+    deep = xp.flatnonzero(~chained)
+    if len(deep):
+        children = 2 * xp.arange(len(deep))[:, None] + xp.arange(1, 3)
+        onward[deep] = xp.where(children < len(deep), surplus[deep[children % len(deep)]], -1)
+    return xp.hstack([onward, originals[:, None]]), firsts, surplus[deep[:1]]
+
+
+def _noise(space: Space, count: int, seed: list[int]) -> Array:
+    """Random words, made where the rows are: the hashes of a counter."""
+    start = int(np.random.default_rng(seed).integers(2**52))
+    counter = space.xp.arange(start, start + count, dtype=np.float64)
+    return space.backend.survey(counter[:, None])[1].view(np.int64)

@@ -1,0 +1,46 @@
+"""Recall on sampled rows, and what a sample says about all rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from knngraph.data.arrays import Array, to_host
+from knngraph.engine.space import TIE
+
+Z = 1.96
+
+
+def row_recalls(distances: Array, true_distances: Array) -> Array:
+    """On the host. Both tables are sorted; a tie with the true k-th distance is a hit."""
+    kth = true_distances[:, -1:].astype(np.float64)
+    return (to_host(distances) <= kth + TIE * np.abs(kth)).mean(axis=1)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The mean recall of `rows` rows."""
+
+    rows: int
+    mean: float
+    error: float
+
+    @classmethod
+    def of(cls, recalls: Array, rows: int) -> "Estimate":
+        mean, count = float(recalls.mean()), len(recalls)
+        # Bad rows are rare and may all be missed, so the spread allows for one more, at recall 0.
+        variance = (float(((recalls - mean) ** 2).sum()) + mean**2) / count
+        return cls(rows, mean, math.sqrt(variance / count * (1 - count / rows)))
+
+    @classmethod
+    def pooled(cls, strata: list["Estimate"]) -> "Estimate":
+        rows = sum(stratum.rows for stratum in strata)
+        mean = sum(stratum.rows * stratum.mean for stratum in strata) / rows
+        return cls(rows, mean, math.hypot(*(each.rows * each.error for each in strata)) / rows)
+
+    @property
+    def low(self) -> float:
+        return max(0.0, self.mean - Z * self.error)
+
+    def interval(self) -> dict[str, float]:
+        return {"mean": self.mean, "low": self.low, "high": min(1.0, self.mean + Z * self.error)}

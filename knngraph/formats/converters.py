@@ -1,0 +1,71 @@
+"""A kNN graph as scikit-learn, UMAP and scanpy expect it. Every id must already be checked."""
+
+from typing import Any
+
+import numpy as np
+
+from knngraph.data.arrays import Array, spans
+from knngraph.errors import InputError
+from knngraph.settings import Kind, MetricName
+
+BISECTIONS = 24
+SMALLEST_BANDWIDTH = 1e-3
+"""UMAP's floor, as a share of the row's mean distance."""
+
+
+def require_true_neighbors(kind: Kind | None, purpose: str) -> None:
+    if kind == "search":
+        raise InputError(
+            f"{purpose} needs each row's nearest rows, and this is a search graph, whose edges "
+            'are chosen for navigation. Build with --kind knn (in Python, kind="knn").'
+        )
+
+
+def require_true_distances(metric: MetricName | None, purpose: str) -> None:
+    if metric == "inner-product":
+        raise InputError(
+            f"{purpose} needs distances that are never negative, and inner product gives none. "
+            "Build with the cosine or euclidean metric."
+        )
+
+
+def with_self(neighbors: Array, distances: Array) -> tuple[Array, Array]:
+    """Put each row itself in column 0, at a distance of exactly 0."""
+    return (
+        np.insert(neighbors, 0, np.arange(len(neighbors)), axis=1),
+        np.insert(distances, 0, 0, axis=1),
+    )
+
+
+def sparse_rows(ids: Array, values: Array, columns: int | None = None) -> Any:
+    """A CSR matrix that keeps the rows' order and their zeros, both of which its users read."""
+    from scipy.sparse import csr_matrix
+
+    rows, width = ids.shape
+    pointers = np.arange(rows + 1) * width
+    return csr_matrix((values.flatten(), ids.flatten(), pointers), (rows, columns or rows))
+
+
+def connectivities(neighbors: Array, distances: Array) -> Any:
+    """UMAP's symmetric edge weights: the chance that either end counts the other a neighbour."""
+    blocks = spans(len(distances), (1 << 16) // distances.shape[1])
+    weights = sparse_rows(neighbors, np.concatenate([_weights(distances[b]) for b in blocks]))
+    weights.sort_indices()
+    return weights + weights.T - weights.multiply(weights.T)
+
+
+def _weights(distances: Array) -> Array:
+    """exp(-gap / bandwidth), with each row's bandwidth set so that it sums to log2(k)."""
+    k = distances.shape[1] + 1  # UMAP counts the row itself
+    farthest = distances.max(axis=1, keepdims=True).astype(np.float64)
+    scaled = distances / np.where(farthest > 0, farthest, 1)
+    nearest = scaled.min(axis=1, keepdims=True, where=scaled > 0, initial=1)
+    gaps = np.maximum(scaled - nearest, 0)
+    low = SMALLEST_BANDWIDTH * np.maximum(scaled.sum(axis=1, keepdims=True), 1) / k
+    high = np.full_like(low, 2)  # wide enough for any k, since no gap exceeds 1
+    for _ in range(BISECTIONS):
+        bandwidth = np.sqrt(low * high)
+        weights = np.exp(-gaps / bandwidth)
+        too_wide = weights.sum(axis=1, keepdims=True) > np.log2(k)
+        low, high = np.where(too_wide, low, bandwidth), np.where(too_wide, bandwidth, high)
+    return weights.astype(np.float32)

@@ -1,0 +1,83 @@
+"""Writes a graph in another tool's format, if it is sound and of the kind that the tool needs."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import cast
+
+from knngraph.checks.subject import Subject
+from knngraph.errors import InputError
+from knngraph.formats import converters, h5ad, npz
+from knngraph.formats.extras import import_extra
+from knngraph.formats.stored import StoredGraph
+from knngraph.formats.table import format_module, identify
+from knngraph.jobs.plain import as_plain
+from knngraph.progress import Progress
+
+INDEXES = ("hnswlib", "faiss")
+MATRICES = ("csr", "h5ad")
+LIBRARIES = {"faiss": "faiss", "h5ad": "anndata"}
+
+
+def export_graph(
+    path: Path,
+    subject: Subject,
+    target: str,
+    k: int | None,
+    data: Path | None,
+    key: str | None,
+    progress: Progress,
+) -> StoredGraph:
+    """Write the graph to `path`, and return it as it was written."""
+    _check_purpose(subject, target, k)
+    _check_means(subject, target, k, data)
+    if target in INDEXES:  # judge the graph as it will be searched: in one layer, from one row
+        subject.entry_point, subject.layers = subject.entry_point or 0, []
+    graph = _cut(as_plain(subject, progress), k)
+
+    progress.stage("write")
+    if target not in MATRICES:
+        format_module(target).write_graph(path, graph)
+        return graph
+    converters.require_true_distances(graph.metric, target)  # the audit may have inferred it
+    edges = graph.neighbors, graph.distances
+    if target == "csr":
+        npz.write_sparse(path, converters.sparse_rows(*converters.with_self(*edges)))
+    else:
+        matrices = converters.sparse_rows(*edges), converters.connectivities(*edges)
+        h5ad.write_copy(path, cast(Path, data), key, graph, *matrices)
+    return graph
+
+
+def _check_purpose(subject: Subject, target: str, k: int | None) -> None:
+    graph = subject.graph
+    subject.refuse_relabelling()
+    if k is not None:
+        converters.require_true_neighbors(subject.kind, "-k")
+    if target in MATRICES:
+        converters.require_true_neighbors(subject.kind, target)
+        converters.require_true_distances(subject.metric, target)
+    if target in INDEXES and subject.kind == "knn":
+        raise InputError(
+            f"{target} needs a search graph: in a kNN graph, a search cannot leave its cluster. "
+            + ("Build with --kind search." if graph.kind else "If this is one, pass --kind search.")
+        )
+
+
+def _check_means(subject: Subject, target: str, k: int | None, data: Path | None) -> None:
+    if target == "h5ad" and not (data and identify(data) == "h5ad"):
+        raise InputError("h5ad is written as a copy of the data. Pass the .h5ad file as --data.")
+    if data is None and subject.graph.vectors is None:
+        if target in INDEXES:
+            raise InputError(f"{target} stores the vectors with the graph. Pass them as --data.")
+        if not subject.is_ours and (target in MATRICES or (k and not subject.graph.ordered)):
+            raise InputError("this export needs true distances. Pass the vectors as --data.")
+    if target in LIBRARIES:
+        import_extra(LIBRARIES[target], target)
+
+
+def _cut(graph: StoredGraph, k: int | None) -> StoredGraph:
+    degree = graph.neighbors.shape[1]
+    if k is not None and k > degree:
+        raise InputError(f"-k is {k}, and the graph's degree is {degree}. Give {degree} or less.")
+    distances = None if graph.distances is None else graph.distances[:, :k]
+    return replace(graph, neighbors=graph.neighbors[:, :k], distances=distances)

@@ -1,0 +1,225 @@
+"""`knngraph.repair`: the smallest change that makes a graph valid."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from knngraph.checks.examination import DEFAULT_SAMPLES, Examination, examine
+from knngraph.checks.faults import LEAST_RECALL, counted
+from knngraph.checks.links import NONE
+from knngraph.checks.report import Report
+from knngraph.checks.subject import Subject
+from knngraph.checks.verdict import judge
+from knngraph.data.arrays import Array, as_array, is_on_gpu, namespace
+from knngraph.data.fingerprint import fingerprint
+from knngraph.errors import AuditError, InputError
+from knngraph.formats.lazy import LazyArray
+from knngraph.graph import Graph, as_stored
+from knngraph.jobs.pipeline import build_graph, navigation_aids, order_edges
+from knngraph.jobs.repair.reconnect import splice
+from knngraph.jobs.repair.rows import choose_degree, nearest_rows, sound_edges
+from knngraph.jobs.sources import open_subject
+from knngraph.progress import LoggedProgress, Progress
+from knngraph.settings import LEAST_SEARCH_DEGREE, Kind, MetricName, Settings
+from knngraph.version import VERSION
+
+RECOMPUTED_RECALL = 0.99
+GOOD_SEARCH_RECALL = 0.98
+WORTHWHILE_GAIN = 0.01
+
+
+def repair(
+    graph: object,
+    data: object = None,
+    *,
+    key: str | None = None,
+    graph_key: str | None = None,
+    format: str | None = None,
+    metric: MetricName | None = None,
+    kind: Kind | None = None,
+) -> Graph:
+    """Turn any graph that `audit` reads into a valid one, keeping its sound rows' neighbours.
+
+    The arguments are those of `audit`. `data` may be left out only for an index that holds its
+    vectors. The result's `summary["changes"]` says what was done.
+    """
+    subject = open_subject(graph, data, key, graph_key, format, metric, kind)
+    mended = repair_subject(subject, LoggedProgress())
+    if not is_on_gpu(data):
+        return mended
+    put = namespace(as_array(data)).asarray
+    return replace(mended, neighbors=put(mended.neighbors), distances=put(mended.distances))
+
+
+def repair_subject(subject: Subject, progress: Progress) -> Graph:
+    subject.refuse_relabelling()
+    if subject.pairing.mismatch:
+        raise InputError(f"{subject.pairing.mismatch}. Pass the data that the graph is of.")
+    if subject.pairing.vectors is None:
+        raise InputError("a repair needs the vectors. Pass them as --data.")
+    if subject.n < 2:
+        raise InputError("the graph has one row, which can have no neighbour.")
+    exam = examine(subject, DEFAULT_SAMPLES, progress)
+    mender = Mender(exam, progress)
+    graph, report = mender.mend()
+    if not report.passed:
+        left = ", ".join(check for check, count in report.faults.items() if count)
+        raise AuditError(
+            f"the repaired graph still has faults ({left}), so it was discarded. "
+            "Make a new one with `knngraph build`, at a higher degree."
+        )
+    summary: dict[str, Any] = {
+        "kind": graph.kind, "metric": graph.metric, "rows": report.rows, "degree": report.degree,
+        "faults": judge(exam).faults, "recomputed_rows": mender.recomputed_rows,
+        "changes": mender.changes, f"{graph.kind}_recall": _recall(report),
+        "audit_passed": True, "version": VERSION,
+    }  # fmt: skip
+    if subject.graph.leading_columns:
+        summary["leading_columns"] = subject.graph.leading_columns
+    return replace(graph, summary=summary)
+
+
+class Mender:
+    """One repair, and the record of what it changed."""
+
+    def __init__(self, exam: Examination, progress: Progress) -> None:
+        self.changes: list[str] = []
+        self.recomputed_rows = 0
+        if exam.is_one_based:
+            exam = examine(_zero_based(exam.subject), DEFAULT_SAMPLES, progress)
+            self.changes.append("Subtracted 1 from every id.")
+        assert exam.conventions.space
+        self.exam, self.subject, self.progress = exam, exam.subject, progress
+        self.x, self.degree = _vectors(exam.subject), choose_degree(exam)
+        metric = exam.conventions.space.metric
+        self.settings = Settings(self.degree, self.subject.kind, None, metric, RECOMPUTED_RECALL)
+
+    def mend(self) -> tuple[Graph, Report]:
+        self._note_conversions()
+        untouched = len(self.changes)
+        graph = self._graph(self._filled_rows(), self.degree)
+        graph, report = self._navigable(graph) if graph.kind == "search" else self._audited(graph)
+        if not report.faults["low_recall"]:
+            return graph, report
+        self.recomputed_rows = len(self.x)
+        self.changes[untouched:] = [
+            f"Built every row anew: with the sound rows kept, recall was {_mean(report):.3f}."
+        ]
+        least = min(LEAST_SEARCH_DEGREE, len(self.x) - 1) if graph.kind == "search" else 1
+        settings = replace(self.settings, degree=max(self.degree, least))
+        return self._audited(build_graph(self.x, settings, self.progress))
+
+    def _note_conversions(self) -> None:
+        subject, scan = self.subject, self.exam.scan
+        wrong, unsorted = (np.count_nonzero(scan.rows[c]) for c in ("wrong_distance", "unsorted"))
+        own, labels = self.exam.conventions.includes_self, subject.graph.labels
+        lengths = subject.links.lengths
+        longer = lengths is not None and lengths.max() > self.degree + own
+        notes = {
+            "Dropped each row's own id.": own,
+            f"Cut longer rows to their {self.degree} nearest.": longer,
+            "Put the rows in the order of their labels.": subject.pairing.data_rows is not None,
+            "Numbered the rows from 0, since a graph file has no labels.": (
+                labels is not None and (np.sort(labels) != np.arange(subject.n)).any()
+            ),
+            "Kept the deleted rows, since a graph file has no such mark.": (
+                subject.deleted is not None
+            ),
+            "Dropped the upper layers.": subject.layers,
+            f"Computed every distance ({self.settings.metric}).": not subject.is_ours,
+            f"Corrected the distances of {counted(wrong, 'row')}.": wrong,
+            f"Sorted {counted(unsorted, 'row')}.": unsorted,
+        }
+        self.changes += [note for note, applies in notes.items() if applies]
+
+    def _filled_rows(self) -> Array:
+        table = sound_edges(self.exam, self.degree)
+        short = np.flatnonzero(table[:, -1] == NONE)
+        if not len(short):
+            return table
+        self.recomputed_rows, rows = len(short), counted(len(short), "row")
+        nearest = np.full_like(table, NONE)
+        nearest[short] = nearest_rows(self.x, short, self.settings, self.progress)
+        if self.subject.kind == "search":  # any edge that is left may be a cluster's way out
+            self.changes.append(f"Filled the free or faulty places of {rows} with nearest rows.")
+            return np.hstack([table, nearest])
+        self.changes.append(f"Recomputed {rows} with too few sound neighbours.")
+        table[short] = nearest[short]
+        return table
+
+    def _navigable(self, graph: Graph) -> tuple[Graph, Report]:
+        self.progress.stage("reconnect")
+        aids, entry_point = navigation_aids(self.x, self.settings)
+        data_rows, given = self.subject.pairing.data_rows, self.subject.entry_point
+        if given is None or self.subject.has_lost_its_entry:
+            self.changes.append(f"Chose row {entry_point} as the entry point.")
+        else:
+            entry_point = given if data_rows is None else int(data_rows[given])
+
+        def widened() -> tuple[Graph, Report]:
+            degree = min(self.degree + aids.shape[1], len(self.x) - 1)
+            # Where an added edge is a repeat, a neighbour's neighbour or a row in line stands in.
+            in_line = np.arange(len(self.x), dtype=np.int32)[:, None] + np.arange(
+                degree, dtype="i4"
+            )
+            spare = [graph.neighbors[graph.neighbors[:, -1]], (in_line + 1) % len(self.x)]
+            table = np.hstack([graph.neighbors, aids, *spare])
+            return self._audited(self._graph(table, degree, entry_point))
+
+        wide, spliced = None, splice(graph.neighbors)
+        if spliced is not None:
+            narrow = self._audited(self._graph(spliced, self.degree, entry_point))
+            if _mean(narrow[1]) < self._least_search_recall():
+                wide = widened()
+            if wide is None or _mean(wide[1]) < _mean(narrow[1]) + WORTHWHILE_GAIN:
+                if moved := np.count_nonzero(spliced != graph.neighbors):
+                    self.changes.append(f"Moved {counted(moved, 'edge')} to unreachable rows.")
+                return narrow
+        wide = wide or widened()
+        added = counted(wide[1].degree - self.degree, "edge")
+        self.changes.append(f"Added {added} to every row, so that a search finds every cluster.")
+        return wide
+
+    def _least_search_recall(self) -> float:
+        """Below this, long edges are worth a change to every row."""
+        if self.subject.is_ours:  # which has them already
+            return LEAST_RECALL
+        before = judge(self.exam)
+        if before.faults["unreachable"] or before.faults.get("low_recall", 1):
+            return GOOD_SEARCH_RECALL
+        return min(max(_mean(before) - WORTHWHILE_GAIN, LEAST_RECALL), GOOD_SEARCH_RECALL)
+
+    def _graph(self, table: Array, degree: int, entry_point: int | None = None) -> Graph:
+        self.progress.stage("order")
+        ids, distances = order_edges(self.x, table, degree, self.settings)
+        kind, metric = self.settings.kind, self.settings.metric
+        return Graph(ids, distances, kind, metric, entry_point, fingerprint(self.x), {})
+
+    def _audited(self, graph: Graph) -> tuple[Graph, Report]:
+        subject = Subject(as_stored(graph), self.x, None, None)
+        return graph, judge(examine(subject, DEFAULT_SAMPLES, self.progress))
+
+
+def _recall(report: Report) -> Any:
+    return report.knn_recall or report.search_recall
+
+
+def _mean(report: Report) -> float:
+    return float(_recall(report)["mean"])
+
+
+def _vectors(subject: Subject) -> Array:
+    """The vectors in the order of the data: the user's own, unless the graph used only a part."""
+    vectors, data_rows = subject.pairing.vectors, subject.pairing.data_rows
+    assert vectors is not None
+    if subject.data is not None and subject.data.shape == vectors.shape:
+        return np.asarray(subject.data)
+    return np.asarray(vectors if data_rows is None else vectors[np.argsort(data_rows)])
+
+
+def _zero_based(subject: Subject) -> Subject:
+    ids = subject.links.neighbors
+    shifted = LazyArray(ids.shape, np.int64, lambda rows: ids[rows].astype(np.int64) - 1)
+    graph = replace(subject.graph, neighbors=shifted)
+    return Subject(graph, subject.data, subject.metric, subject.kind)

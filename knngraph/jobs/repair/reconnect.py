@@ -1,0 +1,38 @@
+"""Two ways to make a search graph strongly connected: a few edges moved, or a few added to all."""
+
+import numpy as np
+
+from knngraph.checks.links import Links
+from knngraph.checks.topology import find_components
+from knngraph.data.arrays import Array
+
+ROUNDS = 8
+
+
+def splice(ids: Array) -> Array | None:
+    """A strongly connected copy of `ids`, if moving a few edges makes one.
+
+    A row that nothing leads to gets an edge back from one of its neighbours, which gives up its
+    edge to the row that needs it least.
+    """
+    ids, rng = ids.copy(), np.random.default_rng(0)
+    for _ in range(ROUNDS):
+        in_degree = np.bincount(ids.ravel(), minlength=len(ids))
+        components = find_components(Links(len(ids), ids), in_degree)
+        if components is None:
+            return None
+        labels, sizes = components.labels, np.bincount(components.labels)
+        if len(sizes) == 1:
+            return ids
+        is_cut_off = np.ones(len(sizes), bool)
+        is_cut_off[components.between.indices] = is_cut_off[sizes.argmax()] = False
+        stranded = np.unique(labels, return_index=True)[1][is_cut_off]
+
+        is_willing = labels[ids[stranded]] == sizes.argmax()
+        choices = (is_willing + rng.random(is_willing.shape)).argmax(axis=1)
+        helped = is_willing.any(axis=1)
+        donors, first = np.unique(ids[stranded, choices][helped], return_index=True)
+        if not len(donors):
+            return None
+        ids[donors, in_degree[ids[donors]].argmax(axis=1)] = stranded[helped][first]
+    return None

@@ -1,0 +1,62 @@
+"""Keeps what is sound in each row, and fills the rest with nearest rows."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from knngraph.checks.distances import is_filler
+from knngraph.checks.examination import Examination
+from knngraph.checks.links import NONE, others
+from knngraph.data.arrays import Array
+from knngraph.errors import InputError
+from knngraph.jobs.pipeline import build_graph, solve_rows
+from knngraph.progress import Progress
+from knngraph.settings import MOST_NEIGHBORS, Settings
+
+MOST_EXACT_ROWS = 20_000
+"""More rows than this, if they are over a tenth of all, come from a build instead."""
+
+
+def choose_degree(exam: Examination) -> int:
+    """As many neighbours as the graph has room for, or as most rows of a sparse one hold."""
+    subject, links = exam.subject, exam.subject.links
+    if subject.kind == "knn" and links.lengths is not None:
+        lengths = links.lengths - exam.scan.rows["self_edge"] * exam.conventions.includes_self
+        room = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+    else:
+        room = links.width - exam.conventions.includes_self
+    degree = min(max(room, 1), subject.n - 1)
+    if degree > MOST_NEIGHBORS:
+        raise InputError(
+            f"the graph has {degree:,} neighbours a row, and the limit is {MOST_NEIGHBORS:,}. "
+            "Keep only its first columns."
+        )
+    return degree
+
+
+def sound_edges(exam: Examination, degree: int) -> Array:
+    """Each row's `degree` nearest usable ids, padded with NONE; in the order of the data."""
+    subject, space = exam.subject, exam.conventions.space
+    assert space
+    table = np.empty((subject.n, degree), np.int32)
+    for block in subject.links.blocks():
+        rows, edges = np.arange(block.start, block.stop), subject.links.edges(block)
+        if subject.distances is not None:
+            edges = np.where(is_filler(subject.distances[block]), NONE, edges)
+        edges = others(edges, rows)
+        ranks = (edges == NONE).astype(np.float64)
+        long = np.count_nonzero(edges != NONE, axis=1) > degree
+        ranks[long] = space.scores(rows[long], edges[long])
+        table[block] = np.take_along_axis(edges, np.argsort(ranks)[:, :degree], axis=1)
+    data_rows = subject.pairing.data_rows
+    if data_rows is not None:
+        table[data_rows] = np.where(table == NONE, NONE, data_rows[table])
+    return table
+
+
+def nearest_rows(x: Array, rows: Array, settings: Settings, progress: Progress) -> Array:
+    if len(rows) > max(MOST_EXACT_ROWS, len(x) // 10):
+        return build_graph(x, replace(settings, kind="knn"), progress).neighbors[rows]
+    progress.stage("recompute")
+    assert settings.degree
+    return solve_rows(x, rows, settings.degree, settings)[0]

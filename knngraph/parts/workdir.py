@@ -1,0 +1,63 @@
+"""The folder that holds a build's parts: whose they are, whether they fit, and when they go."""
+
+import hashlib
+import json
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError
+from knngraph.formats.output import check_output
+from knngraph.parts.resources import format_size
+from knngraph.parts.store import Folder
+
+
+@contextmanager
+def work_folder(path: Path | None, beside: Path | None, identity: object) -> Iterator[Folder]:
+    """A temporary folder if `path` is None. Parts outlive a failure only in the user's own."""
+    token = hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16]
+    if path is None:
+        with tempfile.TemporaryDirectory(
+            prefix=".knngraph-", dir=beside and beside.parent, ignore_cleanup_errors=True
+        ) as temporary:
+            yield Folder(Path(temporary), token)
+        return
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        names = [file.name for file in path.iterdir()]
+    except OSError as error:
+        raise InputError(
+            f"cannot use --work-dir {path}: {error.strerror}. Name a folder."
+        ) from error
+    if any(re.fullmatch(rf"knngraph-(?!{token})[0-9a-f]{{16}}-.+\.part", name) for name in names):
+        raise InputError(
+            f"{path} holds the parts of a build with other data, settings, --memory-limit, device "
+            "or version. Repeat that command, delete its knngraph-*.part files, or give another "
+            "--work-dir."
+        )
+    folder = Folder(path, token)
+    check_output(folder.file("probe"))
+    fresh = not folder.files()
+    try:
+        yield folder
+    except KnnGraphError as error:
+        # These would only recur if the build resumed, and a plan alone is not worth keeping.
+        hopeless = isinstance(error, AuditError) or (fresh and isinstance(error, InputError))
+        if hopeless or len(folder.files()) == 1:
+            folder.clear()
+        raise
+    folder.clear()
+
+
+def require_disk(needs: list[tuple[Path, int]]) -> None:
+    """Each need is a folder and a number of bytes. Those on one file system add up."""
+    for folder, _ in needs:
+        needed = sum(size for other, size in needs if other.stat().st_dev == folder.stat().st_dev)
+        if needed > (free := shutil.disk_usage(folder).free):
+            raise MachineError(
+                f"this build needs {format_size(needed)} of disk at {folder}, which has "
+                f"{format_size(free)} free. Free some, or put --work-dir or the output elsewhere."
+            )
