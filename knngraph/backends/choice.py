@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from knngraph.backends.gpu.availability import gpu_obstacle
 from knngraph.backends.protocol import Backend
 from knngraph.errors import InputError, MachineError
 from knngraph.progress import Progress
 from knngraph.settings import Device
-
-MINIMUM_CAPABILITY = 80
 
 
 def choose_backend(device: Device, progress: Progress) -> Backend:
@@ -24,25 +23,6 @@ def choose_backend(device: Device, progress: Progress) -> Backend:
     from knngraph.backends.cpu.backend import CpuBackend
 
     return CpuBackend(progress)
-
-
-def gpu_obstacle() -> str | None:
-    """Why there is no usable GPU, or None if there is one."""
-    try:
-        import cupy
-    except ImportError:
-        return "CuPy is not installed (it comes with the cu12 or cu13 extra)"
-    try:
-        capability = int(cupy.cuda.Device().compute_capability)
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        return f"no NVIDIA GPU with a working driver was found ({str(error).partition(':')[0]})"
-    if capability < MINIMUM_CAPABILITY:
-        return f"the GPU has compute capability {capability / 10}, and 8.0 is needed"
-    try:
-        cupy.cuda.nvrtc.getVersion()
-    except RuntimeError:
-        return "the NVRTC compiler is not installed (it comes with the cu12 or cu13 extra)"
-    return None
 
 
 @contextmanager

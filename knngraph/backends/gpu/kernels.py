@@ -1,20 +1,18 @@
-"""Finds, specialises, compiles and launches the kernels in `cuda/`."""
+"""Specialises, loads and launches the kernels in `cuda/`."""
 
 import functools
-import re
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
 import cupy
 import numpy as np
 
+from knngraph.backends.gpu.availability import architecture_for
+from knngraph.backends.gpu.compiler import Macros, compile_cubin
 from knngraph.data.arrays import Array
-from knngraph.errors import MachineError
 from knngraph.settings import MetricName
 
-Macros = dict[str, int | str]
 DOUBLE: Macros = {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
 _COMPILERS = ThreadPoolExecutor(4, "knngraph-nvrtc")
 
@@ -25,46 +23,30 @@ class Hardware:
     multiprocessors: int
     shared_per_block: int
     shared_per_multiprocessor: int
-    has_wgmma: bool
+    architecture: str
 
     @property
     def decoded_bytes(self) -> int:
-        return 1 if self.has_wgmma else 2
+        """Only Hopper's matrix instruction is used with 8-bit floats."""
+        return 1 if self.architecture == "sm_90a" else 2
 
 
 @functools.cache
 def _hardware_of(device: int) -> Hardware:
     facts = cupy.cuda.runtime.getDeviceProperties(device)
+    architecture = architecture_for(10 * facts["major"] + facts["minor"])
+    assert architecture, "gpu_obstacle() rules this out"
     return Hardware(
         name=facts["name"].decode(),
         multiprocessors=facts["multiProcessorCount"],
         shared_per_block=facts["sharedMemPerBlockOptin"],
         shared_per_multiprocessor=facts["sharedMemPerMultiprocessor"],
-        has_wgmma=(facts["major"], facts["minor"]) == (9, 0),
+        architecture=architecture,
     )
 
 
 def hardware() -> Hardware:
     return _hardware_of(cupy.cuda.runtime.getDevice())
-
-
-def source(file: str) -> str:
-    """A kernel file with our headers pasted in, because CuPy's cache would miss edits to them."""
-    path = files("knngraph") / "cuda" / file
-    if not path.is_file():
-        raise MachineError(
-            f"this installation lacks the kernel {file}: it was built from a clone without "
-            "symbolic links. Clone with core.symlinks=true and install again."
-        )
-    lines = [f'#line 1 "{file}"']
-    for number, line in enumerate(path.read_text("utf-8").splitlines(), start=1):
-        header = re.fullmatch(r'#include "(.+)"', line)
-        lines.append(f'{source(header[1])}\n#line {number + 1} "{file}"' if header else line)
-    return "\n".join(lines)
-
-
-def options(macros: Macros) -> tuple[str, ...]:
-    return ("-std=c++17", *(f"-D{name}={value}" for name, value in macros.items()))
 
 
 def vector_macros(*matrices: Array) -> Macros:
@@ -90,7 +72,9 @@ class Kernel:
 
     def launch(self, blocks: int, threads: int, *args: Any, shared: int = 0) -> None:
         if shared > self._shared_limit:
-            self._function.max_dynamic_shared_size_bytes = self._shared_limit = shared
+            attribute = cupy.cuda.driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            cupy.cuda.driver.funcSetAttribute(self._function.ptr, attribute, shared)
+            self._shared_limit = shared
         if blocks:
             self._function((blocks,), (threads,), args, shared_mem=shared)
 
@@ -104,33 +88,29 @@ class Kernel:
 
 
 def kernel(file: str, name: str, **macros: int | str) -> Kernel:
-    return _kernel(start_compiling(file, **macros), name)
+    return _kernel(cupy.cuda.runtime.getDevice(), start_compiling(file, **macros), name)
 
 
-def start_compiling(file: str, **macros: int | str) -> Future[Any]:
-    device = cupy.cuda.runtime.getDevice()
-    return _module(device, _hardware_of(device).has_wgmma, file, frozenset(macros.items()))
-
-
-@functools.cache
-def _kernel(module: Future[Any], name: str) -> Kernel:
-    return Kernel(module.result().get_function(name))
+def start_compiling(file: str, **macros: int | str) -> Future[bytes]:
+    return _cubin(hardware().architecture, file, frozenset(macros.items()))
 
 
 @functools.cache
-def _module(
-    device: int, has_wgmma: bool, file: str, macros: frozenset[tuple[str, int | str]]
-) -> Future[Any]:
-    # NVRTC obeys the first architecture that it is given, and CuPy names its own last.
-    target = ("-arch=sm_90a",) if has_wgmma else ()
-    module = cupy.RawModule(code=source(file), options=target + options(dict(sorted(macros))))
+def _cubin(architecture: str, file: str, macros: frozenset[tuple[str, int | str]]) -> Future[bytes]:
+    return _COMPILERS.submit(compile_cubin, file, architecture, dict(macros))
 
-    def compiled() -> Any:
-        cupy.cuda.runtime.setDevice(device)
-        module.compile()
-        return module
 
-    return _COMPILERS.submit(compiled)
+@functools.cache
+def _kernel(device: int, cubin: Future[bytes], name: str) -> Kernel:
+    return Kernel(_module(device, cubin).get_function(name))
+
+
+@functools.cache
+def _module(device: int, cubin: Future[bytes]) -> Any:
+    cupy.cuda.runtime.setDevice(device)  # This also gives a new thread its CUDA context.
+    module = cupy.cuda.Module()
+    module.load(cubin.result())
+    return module
 
 
 def running_total(counts: Array, unit: int = 1) -> Array:

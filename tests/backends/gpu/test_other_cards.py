@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.gpu, pytest.mark.racecheck]
 CARDS = {
     "this card": {},
     "mma.sync in 99 KB": {
-        "has_wgmma": False,
+        "architecture": "sm_90",
         "shared_per_block": 99 << 10,
         "shared_per_multiprocessor": 100 << 10,
     },

@@ -1,0 +1,60 @@
+"""Finds out whether the GPU can be used. This module can be imported without CuPy."""
+
+import importlib.util
+import os
+from contextlib import suppress
+from pathlib import Path
+
+LEAST_CAPABILITY = 80
+"""Ampere introduced the matrix instruction and the asynchronous copies that the scan uses."""
+
+
+def gpu_obstacle() -> str | None:
+    """Why there is no usable GPU, or None if there is one."""
+    try:
+        if importlib.util.find_spec("cupy"):
+            _avoid_unwritable_cache()
+        import cupy
+    except ImportError:
+        return "CuPy is not installed (it comes with the cu12 or cu13 extra)"
+    try:
+        capability = int(cupy.cuda.Device().compute_capability)
+    except cupy.cuda.runtime.CUDARuntimeError as error:
+        return f"no NVIDIA GPU with a working driver was found ({str(error).partition(':')[0]})"
+    if capability < LEAST_CAPABILITY:
+        return f"the GPU has compute capability {capability / 10}, and 8.0 is needed"
+    try:
+        version = cupy.cuda.nvrtc.getVersion()
+    except RuntimeError:
+        return "the NVRTC compiler is not installed (it comes with the cu12 or cu13 extra)"
+    if architecture_for(capability) is None:
+        return "NVRTC {}.{} is too old for a GPU of compute capability {}".format(
+            *version, capability / 10
+        )
+    return None
+
+
+def architecture_for(capability: int) -> str | None:
+    """The best target that the installed NVRTC knows for a GPU, such as "sm_86" for 86."""
+    from cupy.cuda import nvrtc
+
+    if capability == 90:
+        return "sm_90a"  # The suffix unlocks Hopper's own instructions.
+    # Machine code also runs on the later GPUs of the same generation.
+    usable = [sm for sm in nvrtc.getSupportedArchs() if capability // 10 * 10 <= sm <= capability]
+    return f"sm_{max(usable)}" if usable else None
+
+
+def cache_folder() -> Path:
+    """Where CuPy keeps its compiled kernels. Ours go beside them."""
+    return Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))
+
+
+def _avoid_unwritable_cache() -> None:
+    """CuPy fails if it cannot write to its cache, as in a container whose user has no home."""
+    folder = cache_folder()
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
+        # Even with its cache in memory, CuPy wants the name of a folder that exists.
+        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=os.path.abspath(os.sep))
