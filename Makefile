@@ -10,6 +10,7 @@ PYTHON := .venv/bin/python
 RUNTIME := .venv/runtime.done
 DEV := .venv/dev.done
 BENCH := .venv/bench.done
+OLD_NVRTC := .venv/nvrtc-12.0 .venv/nvrtc-12.8
 endif
 
 DRIVER_CUDA = $(shell nvidia-smi 2>/dev/null | sed -nE 's/.*CUDA Version: *([0-9]+).*/\1/p')
@@ -31,8 +32,8 @@ lint: $(DEV)
 	$(PYTHON) -m ruff format --check
 	$(PYTHON) -m mypy
 
-test: $(DEV)
-	$(PYTEST) $(ARGS)
+test: $(DEV) $(OLD_NVRTC)
+	$(PYTEST) --dist worksteal --numprocesses logical --maxprocesses 4 $(ARGS)
 
 test-gpu: $(DEV)
 	$(PYTEST_GPU) --dist worksteal --numprocesses logical --maxprocesses 12 $(ARGS)
@@ -70,6 +71,10 @@ data:
 .venv/dev.done: .venv/runtime.done
 	$(INSTALL) --editable '.[clients]' --group dev $(if $(GPU_EXTRA),,--group nvrtc)
 	touch $@
+
+# The oldest compilers that know each GPU. The tests compile every kernel with them too.
+.venv/nvrtc-%: | .venv/runtime.done
+	$(INSTALL) --no-deps --target $@ 'nvidia-cuda-nvrtc-cu12==$*.*'
 
 .venv/bench.done: .venv/runtime.done
 	$(INSTALL) --group bench

@@ -10,7 +10,7 @@ typedef REAL real;
 #endif
 
 constexpr u32 WARP = 0xffffffffu;
-constexpr int TILE = 128;  // rows of a panel tile, and queries of a work item
+constexpr int TILE = 128;  // rows of a tile, and queries of a work item
 constexpr u64 NO_KEY = ~0ull;
 #define INF __int_as_float(0x7f800000)
 #define KERNEL extern "C" __global__ void

@@ -1,4 +1,4 @@
-// Turns "the lists that each query probes" into "the queries that visit each list", in work items
+// Turns "the lists that each query probes" into "the queries that probe each list", in work items
 // of TILE queries. A bucket is one list in one wave; wave w holds the probe columns below growth^w.
 // The order within a bucket follows the atomics, but no score depends on it.
 #include "common.cuh"
@@ -10,7 +10,7 @@ constexpr int THREADS = 256, PER_THREAD = 16, SHARE = THREADS * PER_THREAD, BINS
 // and claims each bin's slots at once; a list that finds its bin taken claims its own.
 KERNEL __launch_bounds__(THREADS)
 invert(const int* probes, i64 queries, i64 columns, i64 lists, i64 growth, int* sizes,
-       const i64* item_starts, int* item_lists, int* visitors) {
+       const i64* item_starts, int* item_lists, int* item_queries) {
   __shared__ int bin_lists[BINS], bin_slots[BINS];
   i64 wave = 0, first_column = 0, end_column = 1, first = (i64)blockIdx.x * SHARE;
   for (;; wave++, first_column = end_column, end_column = min(end_column * growth, columns)) {
@@ -47,7 +47,7 @@ invert(const int* probes, i64 queries, i64 columns, i64 lists, i64 growth, int* 
     if ((u32)probed[i] >= lists) continue;
     const int bin = probed[i] % BINS, slot = slots[i] + (bin_lists[bin] == probed[i] ? bin_slots[bin] : 0);
     const i64 first_item = __ldg(item_starts + wave * lists + probed[i]);
-    visitors[first_item * TILE + slot] = first_query + place(i) / width;
+    item_queries[first_item * TILE + slot] = first_query + place(i) / width;
     if (slot % TILE == 0) item_lists[first_item + slot / TILE] = probed[i];
   }
 }

@@ -1,10 +1,9 @@
 // Exact distances to each query's candidates, and the k nearest of them. One warp a query; eight
 // lanes share a candidate. Ids are of type ID, and are tested at that width before any gather.
+// INNER and UNIT_ROWS are the fields of `Metric` in data/metrics.py.
 #include "common.cuh"
 #include "faint.cuh"
 #include "select.cuh"
-
-enum { EUCLIDEAN, COSINE, INNER_PRODUCT };
 
 __device__ __forceinline__ real compare_rows(const real* own, const real* other, int d) {
   real sums[4] = {};
@@ -14,7 +13,7 @@ __device__ __forceinline__ real compare_rows(const real* own, const real* other,
     load_values(a, own, column, d);
     load_values(b, other, column, d);
 #pragma unroll
-    for (int i = 0; i < 4; i++) sums[i] += METRIC == INNER_PRODUCT ? a[i] * b[i] : (a[i] - b[i]) * (a[i] - b[i]);
+    for (int i = 0; i < 4; i++) sums[i] += INNER ? a[i] * b[i] : (a[i] - b[i]) * (a[i] - b[i]);
   }
   return lane_sum<1, 8>((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
@@ -39,9 +38,9 @@ KERNEL refine(const real* queries, const int* query_rows, i64 query_count, const
     const u64 tag = column < count ? keys[column] : NO_KEY;
     const real* other = tag == NO_KEY ? own : base + (tag >> 1) * d;
     const real sum = compare_rows(own, other, d);
-    float distance = METRIC == EUCLIDEAN ? sqrt(sum) : METRIC == COSINE ? sum / 2 : -sum;
-    if (METRIC != COSINE && tag != NO_KEY && abs(sum) < FAINT)
-      distance = faint_score<8>(own, other, d, METRIC == INNER_PRODUCT);
+    float distance = INNER ? -sum : UNIT_ROWS ? sum / 2 : sqrt(sum);
+    if (!UNIT_ROWS && tag != NO_KEY && abs(sum) < FAINT)
+      distance = faint_score<8>(own, other, d, INNER);
     __syncwarp();
     if (tag != NO_KEY && lane % 8 == 0) keys[column] = make_key(distance, tag);
   }

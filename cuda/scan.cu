@@ -1,20 +1,60 @@
-// Scores TILE queries against one list of a panel on the tensor cores, a tile of rows at a time.
+// Scores TILE queries against one inverted list on the tensor cores, a tile of rows at a time.
 //
-// MODE says what becomes of the scores: NEAREST keeps the best, DENSE stores them all, and FILTER
-// appends those that beat the query's bound. Tiles arrive in CHUNK columns through a ring of STAGES.
-// The queries are RESIDENT in shared memory where they fit, and otherwise travel through the ring
-// as well, from the block's own piece of `spill`.
+//                                     the list's residuals, in global memory
+//                                   tile 0       tile 1       tile 2
+//                                +------------+------------+------------+
+//                          CHUNK |   slab 0   |   slab 2   |   slab 4   |  A slab is CHUNK columns
+//                        columns +------------+------------+------------+  of a tile. Slabs pass in
+//                                |   slab 1   |   slab 3   |   slab 5   |  this order through a ring
+//                                +------------+------------+------------+  of STAGES buffers in shared
+//          WIDTH columns           TILE rows                               memory.
+//        +---------------+       +------------+
+//   TILE | warp 0: 16    |       |            |   Each warp holds the scores of its 16 queries against
+//   que- | warp 1: 16    |  -->  |   scores   |   the TILE rows in registers, 64 in each lane.
+//   ries | ...           |       |            |
+//        +---------------+       +------------+
+//
+// The queries are RESIDENT in shared memory where they fit. Otherwise they pass through the ring as
+// well, from the block's own part of `spill`. MODE says what becomes of the scores: NEAREST keeps the
+// best, DENSE stores them all, and FILTER appends those that beat the query's bound.
+//
+// The error bound. With `lower`, every score is a lower bound on the true one. Let c be the list's
+// centre, u = query - c, r = row - c, and R the longest r in the list. Then
+//
+//     distance^2 = |u|^2 + |r|^2 - 2 u.r,
+//
+// and only u.r is computed in fp16. Rounding changes each u_i and r_i by at most 2^-11 of its size, so
+// each product by about 2^-10 of its size. By Cauchy-Schwarz, the sum of those errors is at most
+// 2^-10 |u| |r|. A quarter more covers the tensor cores' sums and flushed values, which gives
+// s = FP16_SLACK. So distance^2 is wrong by at most 2 s |u| |r|, and the kernel subtracts more than that:
+//
+//     s (|u|^2 + |r|^2)   if |u| <= R, because 2 |u| |r| <= |u|^2 + |r|^2;
+//     2 s |u| R           otherwise, because |r| <= R. FP32_SLACK |u|^2 covers the rounding of |u|^2.
+//
+// For inner products, -query.row = -query.c - query.r. The second term is computed in fp16, and by the
+// same argument it is wrong by at most s |query| R. FP32_SLACK covers the rounding of the first.
 enum { NEAREST, DENSE, FILTER };
-constexpr int THREADS = 256, QUEUE = 128;
+constexpr int THREADS = 256;
+constexpr int QUEUE = 128;  // A warp collects this many candidates before it writes them out.
 
 #include "common.cuh"
 #include "tile.cuh"
 #include "mma.cuh"
 #include "ring.cuh"
 #include "wave.cuh"
-#include "visitor.cuh"
+#include "query.cuh"
 
 constexpr int CHUNKS = WIDTH / CHUNK, SLAB = CHUNK * TILE, STAGE = RESIDENT ? SLAB : 2 * SLAB;
+
+static_assert(TILE == 16 * (THREADS / 32), "each warp scores 16 queries");
+static_assert(16 * TILE == 64 * 32, "a warp's scores fill 64 registers in each lane");
+static_assert(WIDTH % 32 == 0, "narrow_rows reads whole groups of 32 columns");
+static_assert(WIDTH % CHUNK == 0, "a tile is a whole number of slabs");
+static_assert(CHUNK % STEP == 0, "a slab is a whole number of matrix instructions");
+static_assert(STAGES >= 2, "one stage fills while another is read");
+static_assert(STAGES <= THREADS / 32, "on Hopper each stage is filled by a warp of its own");
+static_assert(QUEUE % 32 == 0 && QUEUE > 32, "a queue has room for one more candidate from every lane");
+static_assert(sizeof(ScaledQuery) == 32, "tiling.py allows for this much static shared memory");
 
 __device__ __forceinline__ int column_of(int j) { return j / 2 * 8 + (lane_id() & 3) * 2 + j % 2; }
 __device__ __forceinline__ float raw_at(const float (&acc)[64], int h, int j) {
@@ -49,7 +89,7 @@ struct Queue {
     size += __popc(pushing);
   }
 
-  __device__ __forceinline__ void flush(const Wave& wave, const Visitor* visitors, u32 first_position) {
+  __device__ __forceinline__ void flush(const Wave& wave, const ScaledQuery* tile_queries, u32 first_position) {
     __syncwarp();
     u64 keys[QUEUE / 32];
     int slots[QUEUE / 32], queries[QUEUE / 32];
@@ -58,10 +98,10 @@ struct Queue {
       slots[i] = wave.capacity;
       if (i * 32 + lane_id() >= size) continue;
       const uint2 entry = entries[i * 32 + lane_id()];
-      const Visitor& visitor = visitors[entry.y >> 28];
-      queries[i] = visitor.query;
-      keys[i] = make_key(visitor.score(__uint_as_float(entry.x)), first_position + (entry.y & 0xfffffff));
-      if (keys[i] < visitor.bound) slots[i] = atomicAdd(wave.counts + queries[i], 1);
+      const ScaledQuery& scaled = tile_queries[entry.y >> 28];
+      queries[i] = scaled.query;
+      keys[i] = make_key(scaled.score(__uint_as_float(entry.x)), first_position + (entry.y & 0xfffffff));
+      if (keys[i] < scaled.bound) slots[i] = atomicAdd(wave.counts + queries[i], 1);
     }
 #pragma unroll
     for (int i = 0; i < QUEUE / 32; i++)
@@ -90,7 +130,7 @@ struct Item {
   u64 bound;
 
   __device__ __forceinline__ void look_up(const Wave& wave, int item) {
-    number = item, list = wave.list_of(max(item, 0)), query = wave.visitor(max(item, 0), own_row());
+    number = item, list = wave.list_of(max(item, 0)), query = wave.query_at(max(item, 0), own_row());
   }
 
   __device__ __forceinline__ void follow(const Wave& wave, const real* radii, const i64* tile_starts) {
@@ -100,17 +140,17 @@ struct Item {
 };
 
 KERNEL __launch_bounds__(THREADS, BLOCKS_PER_SM)
-scan(const Wave wave, const real* centres, const real* radii, const i64* tile_starts, const narrow* panel,
+scan(const Wave wave, const real* centres, const real* radii, const i64* tile_starts, const narrow* packed,
      const float4* biases, bool lower, narrow* spill) {
   extern __shared__ __align__(128) narrow stages[];
   __shared__ float4 tile_biases[THREADS];  // each warp has its own copy, so the warps may drift apart
-  __shared__ Visitor visitors[TILE];
+  __shared__ ScaledQuery tile_queries[TILE];
   __shared__ uint2 queues[THREADS / 32][QUEUE];
   __shared__ int next_item;
   const int lane = lane_id(), warp = uniform(threadIdx.x >> 5);
   narrow* const own_tile = RESIDENT ? stages + STAGES * STAGE : spill + (i64)blockIdx.x * TILE * WIDTH;
-  const Visitor* const warp_visitors = visitors + warp * 16;
-  const Visitor* const mine[2] = {warp_visitors + lane / 4, warp_visitors + 8 + lane / 4};
+  const ScaledQuery* const warp_queries = tile_queries + warp * 16;
+  const ScaledQuery* const mine[2] = {warp_queries + lane / 4, warp_queries + 8 + lane / 4};
   if (wave.first_item() < 0) return;
   Ring ring;
   Item item;
@@ -124,7 +164,7 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
 
     auto fetch = [&](int slab) {
       ring.fill(slab < tiles * CHUNKS, STAGE * sizeof(narrow), [&](int stage) {
-        ring.copy(stages + stage * STAGE, panel + ((i64)first_tile * CHUNKS + slab) * SLAB, SLAB * sizeof(narrow));
+        ring.copy(stages + stage * STAGE, packed + ((i64)first_tile * CHUNKS + slab) * SLAB, SLAB * sizeof(narrow));
         if (!RESIDENT) ring.copy(stages + stage * STAGE + SLAB, own_tile + slab % CHUNKS * SLAB, SLAB * sizeof(narrow));
       });
     };
@@ -136,7 +176,7 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
 
     if (RESIDENT) fetch_first();
     if (span > 0)
-      admit_visitor(wave, item.query, item.row, item.bound, centres + item.list * wave.d, item.radius, lower, own_tile, visitors);
+      load_query(wave, item.query, item.row, item.bound, centres + item.list * wave.d, item.radius, lower, own_tile, tile_queries);
     float4 coming = four_biases(0);
     if (threadIdx.x == THREADS - 1) next_item = wave.drawn_item(drawn);
     ring.publish();
@@ -179,14 +219,14 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
         if (MODE == NEAREST) {
           keep_nearest(acc, h, first, nearest[h]);
         } else if (MODE == DENSE) {
-          const Visitor visitor = *mine[h];
+          const ScaledQuery scaled = *mine[h];
 #pragma unroll
           for (int j = 0; j < 32; j += 2) {
             const int column = first + column_of(j);
-            if (visitor.query >= 0 && column < span)
-              *(ulonglong2*)(wave.buffers + visitor.query * wave.capacity + column) = {
-                  make_key(visitor.score(raw_at(acc, h, j)), first_position + column),
-                  make_key(visitor.score(raw_at(acc, h, j + 1)), first_position + column + 1)};
+            if (scaled.query >= 0 && column < span)
+              *(ulonglong2*)(wave.buffers + scaled.query * wave.capacity + column) = {
+                  make_key(scaled.score(raw_at(acc, h, j)), first_position + column),
+                  make_key(scaled.score(raw_at(acc, h, j + 1)), first_position + column + 1)};
           }
         } else {
           const float limit = mine[h]->limit;
@@ -196,7 +236,7 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
           for (; __any_sync(WARP, hits); hits &= hits - 1) {
             const int j = (__ffs(hits) - 1) & 31;
             queue.push(hits, pick(acc, h, j), (u32)(8 * h + lane / 4) << 28 | (first + column_of(j)));
-            if (queue.size > QUEUE - 32) queue.flush(wave, warp_visitors, first_position);
+            if (queue.size > QUEUE - 32) queue.flush(wave, warp_queries, first_position);
           }
         }
       }
@@ -204,12 +244,12 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
 
     item.follow(wave, radii, tile_starts);
     if (MODE == FILTER) {
-      if (queue.size) queue.flush(wave, warp_visitors, first_position);
-    } else if (const Visitor& visitor = visitors[own_row()]; span > 0 && lane % 4 < 2 && visitor.query >= 0) {
+      if (queue.size) queue.flush(wave, warp_queries, first_position);
+    } else if (const ScaledQuery& scaled = tile_queries[own_row()]; span > 0 && lane % 4 < 2 && scaled.query >= 0) {
       const u64 key = lane % 2 ? nearest[1] : nearest[0];
-      wave.counts[visitor.query] = MODE == DENSE ? span : 1;
+      wave.counts[scaled.query] = MODE == DENSE ? span : 1;
       if (MODE == NEAREST)
-        wave.buffers[visitor.query * wave.capacity] = make_key(visitor.score(key_score(key)), first_position + (u32)key);
+        wave.buffers[scaled.query * wave.capacity] = make_key(scaled.score(key_score(key)), first_position + (u32)key);
     }
     __syncthreads();
   }

@@ -25,7 +25,7 @@ scan_direct(const Wave wave, const real* base, const int* members, bool dense) {
   for (int item = wave.first_item(); item >= 0; item = next_item) {
     const int list = wave.list_of(item), span = wave.span(wave.starts[list + 1] - wave.starts[list]);
     const i64 first_position = wave.starts[list] + wave.skip;
-    const real *upper = vector(wave.visitor(item, loaded_row)), *lower = vector(wave.visitor(item, loaded_row + 64));
+    const real *upper = vector(wave.query_at(item, loaded_row)), *lower = vector(wave.query_at(item, loaded_row + 64));
     for (int first = 0; first < span; first += ROWS) {
       const real* member = base + (i64)members[first_position + min(first + loaded_row, span - 1)] * d;
       real sums[8][4] = {};
@@ -53,7 +53,7 @@ scan_direct(const Wave wave, const real* base, const int* members, bool dense) {
       for (int i = 0; i < 32; i++) totals[i] = sums[i / 4][i % 4];
 #pragma unroll 1
       for (int i = 0; i < 8; i++) {
-        const int query = wave.visitor(item, first_query + i);
+        const int query = wave.query_at(item, first_query + i);
         if (query < 0) continue;
         const u64 bound = wave.bounds[query];
         if (dense && first + first_row == 0) wave.counts[query] = span;

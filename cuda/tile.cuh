@@ -1,4 +1,4 @@
-// The layout that panels and query tiles share: [16 bytes of columns][TILE rows]. Any range of columns
+// The layout that tiles of rows and of queries share: [16 bytes of columns][TILE rows]. Any range of columns
 // is then contiguous, and so is each 8-row matrix that the tensor cores read. Values are fp16, or
 // with FP8 e4m3, whose rounding is small beside the error of a product quantizer.
 #if FP8
@@ -8,8 +8,8 @@ typedef unsigned short narrow;
 #endif
 constexpr int GROUP = 16 / sizeof(narrow);
 
-// A list's residuals are stored times PANEL_SCALE / radius, near the top of the type's range.
-constexpr float PANEL_SCALE = FP8 ? 256 : 8192;
+// A list's residuals are stored times RESIDUAL_SCALE / radius, near the top of the type's range.
+constexpr float RESIDUAL_SCALE = FP8 ? 256 : 8192;
 
 // Where a value lies in a tile. 16 columns on is 16 * TILE values on, in either type.
 __device__ __forceinline__ u32 place_of(u32 row, u32 column) { return (column / GROUP * TILE + row) * GROUP + column % GROUP; }

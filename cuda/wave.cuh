@@ -4,9 +4,9 @@ struct Wave {
   const real* queries;
   const int* query_rows;
   const i64* starts;       // each list's first position
-  const i64* item_starts;  // of this wave's buckets; null if all queries visit the only list
+  const i64* item_starts;  // of this wave's buckets; null if all queries probe the only list
   const int* item_lists;
-  const int* visitors;     // TILE queries an item, or -1
+  const int* item_queries;     // TILE queries an item, or -1
   u64* buffers;
   int* counts;
   const u64* bounds;
@@ -25,9 +25,9 @@ struct Wave {
   __device__ int drawn_item(u32 drawn) const { return item(gridDim.x + drawn); }
 
   __device__ int list_of(int item) const { return item_starts ? item_lists[item] : 0; }
-  __device__ int visitor(int item, int row) const {
+  __device__ int query_at(int item, int row) const {
     const i64 at = (i64)item * TILE + row;
-    return item_starts ? visitors[at] : at < query_count ? at : -1;
+    return item_starts ? item_queries[at] : at < query_count ? at : -1;
   }
   __device__ int span(int length) const { return min((i64)length, stop) - skip; }
   __device__ int row_of(int query) const { return query_rows[max(query, 0)]; }

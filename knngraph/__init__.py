@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError, RecallWarning
 
 if TYPE_CHECKING:
-    from knngraph.api import build
+    from knngraph.api import build, query
     from knngraph.graph import Graph, load
     from knngraph.jobs.audit import audit
     from knngraph.jobs.repair.mend import repair
@@ -25,6 +25,7 @@ __all__ = [
     "audit",
     "build",
     "load",
+    "query",
     "repair",
 ]
 
@@ -36,6 +37,7 @@ _HOMES = {
     "audit": "jobs.audit",
     "build": "api",
     "load": "graph",
+    "query": "api",
     "repair": "jobs.repair.mend",
 }
 

@@ -1,11 +1,15 @@
-"""`knngraph.build`."""
+"""The library's functions. Each opens its inputs and hands them to a job."""
 
 import os
 
+from knngraph.data.inputs import open_dataset
 from knngraph.graph import Graph
+from knngraph.jobs.build import build_graph
+from knngraph.jobs.query import answer_queries
+from knngraph.jobs.start import choose_metric
 from knngraph.parts.resources import Resources
-from knngraph.parts.route import build_within
 from knngraph.progress import LoggedProgress
+from knngraph.results import QueryResult
 from knngraph.settings import Algo, Device, Kind, MetricName, Settings
 
 
@@ -15,11 +19,12 @@ def build(
     *,
     kind: Kind = "search",
     intermediate_degree: int | None = None,
-    metric: MetricName = "euclidean",
+    metric: MetricName | None = None,
     recall: float = 0.95,
     algo: Algo = "auto",
     device: Device = "auto",
     seed: int = 0,
+    key: str | None = None,
     n_lists: int | None = None,
     n_probes: int | None = None,
     pq_dim: int | None = None,
@@ -28,21 +33,56 @@ def build(
     work_dir: str | os.PathLike[str] | None = None,
     scheduler: str | None = None,
 ) -> Graph:
-    """Build an audited graph over the rows of the matrix `x`, with `degree` edges a row (64).
+    """Build an audited graph over the rows of `x`, with `degree` edges a row (64).
+
+    `x` is a matrix, or the path of a file in which `key` names one. A GPU array gives a graph of
+    CuPy arrays, and anything else gives NumPy arrays. The metric is Euclidean unless you or the
+    file name another.
 
     A "search" graph's edges are chosen for navigation; `kind="knn"` gives each row's nearest rows.
     `recall` is the share of true neighbours that the kNN stage must find. `n_lists`, `n_probes`,
     `pq_dim` and `refine_ratio` override what the build would choose; if they put `recall` out of
-    reach, it warns with `RecallWarning`. A GPU array gives a graph of CuPy arrays, and anything
-    else NumPy arrays. Notices go to the "knngraph" logger, at level INFO.
+    reach, it warns with `RecallWarning`. Notices go to the "knngraph" logger, at level INFO.
 
     A build that does not fit `memory_limit` (bytes, or a size such as "8GiB"; by default what is
     free) goes in parts. `work_dir` keeps those, so that the same call resumes after a crash, and
     `scheduler` runs them on a Dask cluster: give its address, or "local".
     """
+    progress, resources = LoggedProgress(), Resources.of(memory_limit, work_dir, scheduler)
+    data = open_dataset(x, key, progress)
     settings = Settings(
-        degree, kind, intermediate_degree, metric, recall, algo, device, seed,
-        n_lists, n_probes, pq_dim, refine_ratio,
+        degree, kind, intermediate_degree, choose_metric(metric, progress, data), recall, algo,
+        device, seed, n_lists, n_probes, pq_dim, refine_ratio,
     )  # fmt: skip
-    resources = Resources.of(memory_limit, work_dir, scheduler)
-    return build_within(x, settings, resources, LoggedProgress())
+    return build_graph(data, settings, resources, progress)
+
+
+def query(
+    x: object,
+    against: object,
+    k: int = 10,
+    *,
+    metric: MetricName | None = None,
+    recall: float = 0.95,
+    algo: Algo = "auto",
+    device: Device = "auto",
+    seed: int = 0,
+    key: str | None = None,
+    against_key: str | None = None,
+    memory_limit: int | str | None = None,
+    work_dir: str | os.PathLike[str] | None = None,
+    scheduler: str | None = None,
+) -> QueryResult:
+    """Find the `k` rows of the base, `against`, that are nearest to each row of `x`.
+
+    The result has `neighbors` and `distances`, with one row for each query, on the device that
+    holds `x`. Its `summary["recall"]` is measured on a sample of the queries. `algo="exact"` finds
+    every true neighbour. `against_key` names the base's array in a file, and is `key` by default.
+    The other arguments are those of `build`.
+    """
+    progress, resources = LoggedProgress(), Resources.of(memory_limit, work_dir, scheduler)
+    queries = open_dataset(x, key, progress, "the matrix of queries")
+    base = open_dataset(against, against_key or key, progress, "the base")
+    metric = choose_metric(metric, progress, queries, base)
+    settings = Settings(metric=metric, recall=recall, algo=algo, device=device, seed=seed)
+    return answer_queries(queries, base, k, settings, resources, progress)

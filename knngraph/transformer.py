@@ -1,19 +1,27 @@
 """The build as a scikit-learn transformer, which scanpy accepts too."""
 
+from dataclasses import replace
 from numbers import Integral
 from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from knngraph.data.arrays import Array, to_host
+from knngraph.data.arrays import Array, is_lazy, to_host
+from knngraph.data.dataset import Dataset
+from knngraph.data.inputs import open_dataset
 from knngraph.errors import InputError
 from knngraph.formats.converters import require_true_distances, sparse_rows, with_self
-from knngraph.jobs.pipeline import build_graph, find_neighbors
-from knngraph.progress import Progress
+from knngraph.graph import Graph
+from knngraph.jobs.build import build_graph
+from knngraph.jobs.exact_index import ExactIndex
+from knngraph.parts.resources import Resources
+from knngraph.progress import LoggedProgress
 from knngraph.settings import Algo, Device, MetricName, Settings
+
+Mode = Literal["distance", "connectivity"]
 
 
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -22,14 +30,14 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     A fitted row counts as its own neighbour. So in "distance" mode each row has
     `n_neighbors + 1` entries, nearest first; in "connectivity" mode it has `n_neighbors` ones.
     `fit_transform` builds a graph, and the other parameters are those of `knngraph.build`.
-    `transform` searches exactly.
+    `transform`, `kneighbors` and `kneighbors_graph` search exactly.
     """
 
     def __init__(
         self,
         n_neighbors: int = 5,
         *,
-        mode: Literal["distance", "connectivity"] = "distance",
+        mode: Mode = "distance",
         metric: MetricName = "euclidean",
         recall: float = 0.95,
         algo: Algo = "auto",
@@ -45,25 +53,52 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self.seed = seed
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        self._settings()
-        self._fitted_rows = self._dense(X, ensure_min_samples=2)
-        self.n_samples_fit_ = self._n_features_out = len(self._fitted_rows)
-        if self._entries() > self.n_samples_fit_:
-            raise InputError(
-                f"n_neighbors={self.n_neighbors} needs at least {self._entries()} rows, "
-                f"and n_samples={self.n_samples_fit_}. Ask for fewer."
-            )
+        """Index the rows, and keep the index on the device."""
+        self._remember(X)._index()
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
-        graph = build_graph(self.fit(X)._fitted_rows, self._settings(), Progress())
-        return self._matrix(*with_self(to_host(graph.neighbors), to_host(graph.distances)))
+        graph = self._remember(X)._graph(self._settings())
+        ids, distances = with_self(to_host(graph.neighbors), to_host(graph.distances))
+        return self._matrix(distances[:, : self._entries()], ids[:, : self._entries()], self.mode)
 
     def transform(self, X: Any) -> Any:
         check_is_fitted(self)
-        queries = self._dense(X, reset=False)
-        found = find_neighbors(queries, self._fitted_rows, self._entries(), self._settings())
-        return self._matrix(*map(to_host, found))
+        return self._matrix(*self._nearest(self._rows(X, reset=False), self._entries()), self.mode)
+
+    def kneighbors(
+        self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
+    ) -> Any:
+        """The distances and the ids of each row's nearest fitted rows, or the ids alone.
+
+        Without `X`, each fitted row is looked up among the others.
+        """
+        check_is_fitted(self)
+        k = _whole_number(self.n_neighbors if n_neighbors is None else n_neighbors)
+        if X is None:
+            self._require_rows(k + 1, k)
+            graph = self._graph(replace(self._settings(), degree=k, algo="exact"))
+            distances, ids = graph.distances, graph.neighbors
+        else:
+            self._require_rows(k, k)
+            distances, ids = self._nearest(self._rows(X, reset=False), k)
+        return (distances, ids) if return_distance else ids
+
+    def kneighbors_graph(
+        self, X: Any = None, n_neighbors: int | None = None, mode: Mode = "connectivity"
+    ) -> Any:
+        """What `kneighbors` finds, as a sparse matrix of ones or of distances."""
+        _check_mode(mode)
+        distances, ids = self.kneighbors(X, n_neighbors)
+        return self._matrix(distances, ids, mode)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds only the rows, so it loads on any machine. The index is made again."""
+        state = dict(super().__getstate__())
+        state.pop("_indexed", None)
+        if "_fitted_rows" in state:
+            state["_fitted_rows"] = to_host(state["_fitted_rows"])
+        return state
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -71,18 +106,52 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         tags.input_tags.sparse = True
         return tags
 
-    def _dense(self, X: Any, **checks: Any) -> Array:
-        rows = validate_data(self, X, accept_sparse="csr", **checks)
-        return rows.toarray() if issparse(rows) else rows
+    def _remember(self, X: Any) -> Self:
+        self._settings()
+        self._fitted_rows = self._rows(X, reset=True)
+        self._indexed: dict[Settings, ExactIndex] = {}
+        self.n_samples_fit_ = self._n_features_out = len(self._fitted_rows)
+        self._require_rows(max(self._entries(), 2), self.n_neighbors)
+        return self
+
+    def _rows(self, X: Any, reset: bool) -> Array:
+        if isinstance(X, np.ndarray | list | tuple) or issparse(X):
+            X = check_array(X, accept_sparse="csr")  # Pipelines expect scikit-learn's own errors.
+        rows = open_dataset(X, None, LoggedProgress()).values
+        validate_data(
+            self, X if hasattr(X, "columns") else rows, reset=reset, skip_check_array=True
+        )
+        return np.asarray(rows) if is_lazy(rows) else rows
+
+    def _index(self) -> ExactIndex:
+        """The index for the present parameters, which `set_params` may have changed."""
+        settings, indexed = self._settings(), self.__dict__.setdefault("_indexed", {})
+        if settings not in indexed:
+            indexed.clear()
+            indexed[settings] = ExactIndex(Dataset(self._fitted_rows), settings)
+        index: ExactIndex = indexed[settings]
+        return index
+
+    def _nearest(self, queries: Array, k: int) -> tuple[Array, Array]:
+        ids, distances = self._index().search(queries, k)
+        return distances, ids
+
+    def _graph(self, settings: Settings) -> Graph:
+        return build_graph(Dataset(self._fitted_rows), settings, Resources(), LoggedProgress())
 
     def _entries(self) -> int:
         return int(self.n_neighbors) + (self.mode == "distance")
 
+    def _require_rows(self, needed: int, n_neighbors: int) -> None:
+        if needed > self.n_samples_fit_:
+            raise InputError(
+                f"n_neighbors={n_neighbors} needs at least {needed} rows, "
+                f"and n_samples={self.n_samples_fit_}. Ask for fewer."
+            )
+
     def _settings(self) -> Settings:
-        if not isinstance(self.n_neighbors, Integral) or self.n_neighbors < 1:
-            raise InputError(f"n_neighbors is {self.n_neighbors!r}. Give a whole number above 0.")
-        if self.mode not in ("distance", "connectivity"):
-            raise InputError(f'mode is {self.mode!r}. Give "distance" or "connectivity".')
+        _whole_number(self.n_neighbors)
+        _check_mode(self.mode)
         require_true_distances(self.metric, "KNeighborsTransformer")
         return Settings(
             degree=max(1, self._entries() - 1),
@@ -94,7 +163,17 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
             seed=self.seed,
         )
 
-    def _matrix(self, ids: Array, distances: Array) -> Any:
-        values = distances if self.mode == "distance" else np.ones_like(distances)
-        kept = np.s_[:, : self._entries()]
-        return sparse_rows(ids[kept], values[kept], self.n_samples_fit_)
+    def _matrix(self, distances: Array, ids: Array, mode: Mode) -> Any:
+        values = to_host(distances) if mode == "distance" else np.ones(ids.shape, np.float32)
+        return sparse_rows(to_host(ids), values, self.n_samples_fit_)
+
+
+def _whole_number(n_neighbors: object) -> int:
+    if not isinstance(n_neighbors, Integral) or int(n_neighbors) < 1:
+        raise InputError(f"n_neighbors is {n_neighbors!r}. Give a whole number above 0.")
+    return int(n_neighbors)
+
+
+def _check_mode(mode: object) -> None:
+    if mode not in ("distance", "connectivity"):
+        raise InputError(f'mode is {mode!r}. Give "distance" or "connectivity".')

@@ -1,12 +1,26 @@
 """Inputs for the backends' tests, made on the host, and the float64 truth about them."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from knngraph.backends.protocol import CODEWORDS, Codes, Found, Lists
+from knngraph.backends.protocol import CODEWORDS, Candidates, Codes, Lists
 from knngraph.data.arrays import to_host
 
 HOSTILE_IDS = [-1, 2**32 - 1, 2**32, 2**32 + 1, 2**63 - 1, -(2**63)]
 """Several of these narrow to a valid id. Tests add n itself."""
+
+
+def pretend_card(monkeypatch, kilobytes, own_instructions):
+    """Give the GPU at most this much shared memory, and perhaps only Ampere's instructions."""
+    from knngraph.backends.gpu import kernels
+
+    card = kernels.hardware()
+    shared = min(kilobytes << 10, card.shared_per_block)
+    card = replace(card, shared_per_block=shared, shared_per_multiprocessor=shared + 1024)
+    if not own_instructions:
+        card = replace(card, architecture=card.architecture.removesuffix("a"))
+    monkeypatch.setattr(kernels, "_hardware_of", lambda device: card)
 
 
 def clustered(sizes, d, dtype="f4", scale=1.0, offset=0.0, seed=0):
@@ -43,9 +57,9 @@ def random_codebook(d, m):
 
 
 def moved(backend, value):
-    """An array, or the arrays of Found, Lists or Codes, on the backend's device."""
-    if isinstance(value, Found):
-        return Found(*map(backend.xp.asarray, value))
+    """An array, or the arrays of Candidates, Lists or Codes, on the backend's device."""
+    if isinstance(value, Candidates):
+        return Candidates(*map(backend.xp.asarray, value))
     if isinstance(value, Lists | Codes):
         return type(value)(*(moved(backend, field) for field in vars(value).values()))
     return backend.xp.asarray(value) if isinstance(value, np.ndarray) else value
@@ -57,7 +71,7 @@ def call(backend, operation, *arguments):
     return tuple(map(to_host, result)) if isinstance(result, tuple) else to_host(result)
 
 
-def make_panel(backend, kind, source, lists):
+def make_packed(backend, kind, source, lists):
     return getattr(backend, kind)(moved(backend, source), moved(backend, lists))
 
 
@@ -66,11 +80,11 @@ def true_scores(queries, x, inner):
     return np.array([-(x @ q) if inner else np.linalg.norm(x - q, axis=1) for q in queries])
 
 
-def all_scores(backend, queries, panel, lists, inner):
+def all_scores(backend, queries, packed, lists, inner):
     """What `scan` gives every query against every row, as a queries x positions table."""
     probes = np.tile(np.arange(len(lists), dtype="i4"), (len(queries), 1))
     rows = np.arange(len(queries), dtype="i4")
-    ids, scores = call(backend, "scan", queries, rows, panel, probes, len(lists.rows), inner)
+    ids, scores = call(backend, "scan", queries, rows, packed, probes, len(lists.rows), inner)
     assert (np.sort(ids) == np.sort(lists.rows)).all()
     return np.take_along_axis(scores, np.argsort(ids), 1)[:, lists.rows].astype("f8")
 

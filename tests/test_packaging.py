@@ -8,6 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import knngraph
+from knngraph.backends.gpu.availability import gpu_obstacle
+from truth import assert_valid, row_recalls
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -55,10 +59,31 @@ def test_an_install_holds_the_kernels_and_builds_a_graph(requirement, source, tm
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     imported = run(sys.executable, "-c", "import knngraph; print(knngraph.__file__)", **elsewhere)
     assert Path(imported.strip()).is_relative_to(site)
-    np.save(tmp_path / "x.npy", np.random.default_rng(0).random((200, 8), dtype="f4"))
+    np.save(tmp_path / "x.npy", x := np.random.default_rng(0).random((200, 8), dtype="f4"))
     line = f"build x.npy -o x.h5 -k 5 --kind knn --json --device {device}"
     summary = json.loads(run(site / "bin" / "knngraph", *line.split(), **elsewhere))
-    assert (summary["device"], summary["audit_passed"]) == (device, True)
+    assert summary["device"] == device
+    graph = knngraph.load(tmp_path / "x.h5")
+    assert_valid(graph, x)
+    assert row_recalls(graph, x, range(len(x))).min() == 1
+
+
+def test_a_read_only_install_builds_for_a_user_without_a_home(source, tmp_path, device):
+    # Permissions do not stop root, but a file in the place of a folder stops everyone.
+    for package in source.rglob("__init__.py"):
+        (package.parent / "__pycache__").touch()
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    environment |= {"HOME": os.devnull, "PYTHONPATH": str(source)}
+    np.save(tmp_path / "x.npy", x := np.random.default_rng(0).random((200, 8), dtype="f4"))
+    choice = "auto" if gpu_obstacle() else device  # "auto" also imports CuPy, which has a cache.
+    command = [
+        sys.executable,
+        *f"-m knngraph build x.npy -o x.h5 -k 5 --kind knn --device {choice}".split(),
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=environment)
+    assert done.returncode == 0, done.stderr
+    assert ("NUMBA_CACHE_DIR" in done.stderr) == (device == "cpu")
+    assert_valid(knngraph.load(tmp_path / "x.h5"), x)
 
 
 @pytest.mark.parametrize("folder", ["cuda", "tests/cuda", "datasets"])

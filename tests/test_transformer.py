@@ -1,6 +1,10 @@
+import pickle
+from unittest import mock
+
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn import neighbors
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import make_blobs
@@ -9,7 +13,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from knngraph import InputError, KNeighborsTransformer
+from knngraph.jobs import exact_index
+from knngraph.parts import plan
 from sample_files import points
+from truth import on_host
 
 
 @parametrize_with_checks([KNeighborsTransformer(device="cpu")])
@@ -35,6 +42,89 @@ def test_new_rows_get_their_true_neighbours_among_many_fitted_ones(device):
     found = KNeighborsTransformer(9, device=device).fit(x).transform(new)
     expected = neighbors.KNeighborsTransformer(n_neighbors=9).fit(x).transform(new)
     assert abs(found - expected).max() < 1e-4
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("k", [None, 1, 12])
+@pytest.mark.parametrize("has_queries", [True, False])
+def test_kneighbors_agrees_with_scikit_learn(device, metric, k, has_queries):
+    x, new = np.split(points(300), [250])
+    ours = KNeighborsTransformer(7, metric=metric, device=device).fit(x)
+    theirs = neighbors.KNeighborsTransformer(n_neighbors=7, metric=metric).fit(x)
+    queries = new if has_queries else None
+    (distances, ids), expected = ours.kneighbors(queries, k), theirs.kneighbors(queries, k)
+    np.testing.assert_array_equal(ids, expected[1])
+    np.testing.assert_allclose(distances, expected[0], rtol=1e-4, atol=1e-6)
+    np.testing.assert_array_equal(ours.kneighbors(queries, k, return_distance=False), ids)
+    for mode in ("connectivity", "distance"):
+        found, wanted = (each.kneighbors_graph(queries, k, mode) for each in (ours, theirs))
+        assert abs(found - wanted).max() < 1e-4
+
+
+def test_kneighbors_refuses_more_neighbours_than_rows():
+    fitted = KNeighborsTransformer().fit(points(40))
+    assert fitted.kneighbors(points(3), 40)[1].shape == (3, 40)
+    for queries, k in ((points(3), 41), (None, 40), (None, 0)):
+        with pytest.raises(InputError, match="n_neighbors"):
+            fitted.kneighbors(queries, k)
+
+
+def test_the_fitted_rows_are_indexed_once(device, xp, monkeypatch):
+    fitted = KNeighborsTransformer(device=device).fit(xp.asarray(points(3000)))
+    monkeypatch.setattr(exact_index, "start", mock.Mock(side_effect=AssertionError))
+    monkeypatch.setattr(exact_index, "BATCH_BYTES", 2000)
+    ids = fitted.kneighbors(xp.asarray(points(3000)[:50]), 1, return_distance=False)
+    assert isinstance(ids, xp.ndarray)
+    assert on_host(ids).ravel().tolist() == list(range(50))
+
+
+UNLIKE_THE_FITTED_ROWS = {
+    "float64": ("euclidean", lambda x: x.astype("f8") + 1e-9),
+    "tiny": ("euclidean", lambda x: x * np.float32(1e-20)),
+    "huge": ("euclidean", lambda x: x * np.float32(1e20)),
+    "zero rows": ("cosine", lambda x: x * (np.arange(len(x)) % 2)[:, None].astype("f4")),
+}
+
+
+@pytest.mark.parametrize("name", UNLIKE_THE_FITTED_ROWS)
+def test_queries_that_need_another_conversion_than_the_fitted_rows(device, name):
+    (metric, change), x = UNLIKE_THE_FITTED_ROWS[name], points(300).astype("f4")
+    ours = KNeighborsTransformer(metric=metric, device=device).fit(x)
+    for queries in (x[:20], change(x[:20]), x[20:40]):
+        true = np.sort(cdist(queries, x, metric), axis=1)[:, :5]
+        found = ours.kneighbors(queries)[0]
+        np.testing.assert_allclose(
+            found, np.nan_to_num(true, nan=1), rtol=1e-5, atol=1e-6 * (metric == "cosine")
+        )
+
+
+def test_a_larger_k_than_was_fitted_finds_enough_copies(device):
+    x = np.repeat(points(10), 50, axis=0)
+    distances, ids = KNeighborsTransformer(3, device=device).fit(x).kneighbors(x[:1], 40)
+    assert (distances == 0).all()
+    assert ids[0].tolist() == list(range(40))
+
+
+def test_rows_that_do_not_fit_in_memory_are_searched_in_parts(device, monkeypatch, caplog):
+    x, new = np.split(points(3000), [2900])
+    expected = KNeighborsTransformer(device=device).fit(x).transform(new)
+    monkeypatch.setattr(plan, "fits_whole", lambda *_: False)
+    caplog.set_level("INFO", "knngraph")
+    fitted = KNeighborsTransformer(device=device)
+    assert fitted.fit_transform(x).shape == (2900, 2900)
+    assert "parts" in caplog.text
+    assert abs(fitted.transform(new) - expected).max() == 0
+
+
+def test_it_pickles_and_follows_new_parameters(device, xp):
+    x, new = np.split(points(300), [250])
+    fitted = KNeighborsTransformer(device=device).fit(xp.asarray(x))
+    saved = pickle.dumps(fitted)
+    assert b"cupy" not in saved
+    assert abs(pickle.loads(saved).transform(new) - fitted.transform(new)).max() == 0
+    fresh = KNeighborsTransformer(9, metric="cosine", device=device).fit(x)
+    fitted.set_params(n_neighbors=9, metric="cosine")
+    assert abs(fitted.transform(new) - fresh.transform(new)).max() == 0
 
 
 def test_dbscan_finds_the_blobs_in_a_pipeline():

@@ -28,11 +28,12 @@ def all_distances(queries, x, metric):
     return (metric == "cosine") - queries @ x.T
 
 
-def edge_distances(x, ids, metric):
-    """From each `comparable` row to the rows that `ids` gives for it."""
+def edge_distances(x, ids, metric, base=None):
+    """From each `comparable` row to the rows of `base` (by default x) that `ids` gives for it."""
     sums, step = np.empty(ids.shape), 1 + 50_000 // (ids.shape[1] * x.shape[1])
+    base = x if base is None else base
     for start in range(0, len(x), step):
-        rows, ends = x[start : start + step, None], x[ids[start : start + step]]
+        rows, ends = x[start : start + step, None], base[ids[start : start + step]]
         if metric == "euclidean":
             rows = np.subtract(ends, rows, out=ends)
         sums[start : start + step] = np.vecdot(rows, ends)
@@ -41,24 +42,29 @@ def edge_distances(x, ids, metric):
 
 def assert_valid(graph, x):
     """Every row has distinct ids in range, none its own, at their true distances, in order."""
-    ids, stored = on_host(graph.neighbors), on_host(graph.distances)
-    x = comparable(x, graph.metric)
+    assert (on_host(graph.neighbors) != np.arange(len(x))[:, None]).all(), "a row holds itself"
+    assert_valid_answers(graph, x, x, graph.metric)
+
+
+def assert_valid_answers(result, queries, base, metric):
+    """Every query has distinct rows of the base, at their true distances, in order."""
+    ids, stored = on_host(result.neighbors), on_host(result.distances)
+    queries, base = comparable(queries, metric), comparable(base, metric)
     assert (ids.dtype, stored.dtype) == (np.int32, np.float32)
-    assert ids.shape == stored.shape == (len(x), ids.shape[1])
-    assert ((ids >= 0) & (ids < len(x))).all(), "an id is out of range"
-    assert (ids != np.arange(len(x))[:, None]).all(), "a row holds itself"
+    assert ids.shape == stored.shape == (len(queries), ids.shape[1])
+    assert ((ids >= 0) & (ids < len(base))).all(), "an id is out of range"
     assert (np.diff(np.sort(ids)) > 0).all(), "a row repeats an id"
     assert np.isfinite(stored).all(), "a distance is not finite"
     farther, tied = stored[:, 1:] > stored[:, :-1], stored[:, 1:] == stored[:, :-1]
     assert (farther | (tied & (np.diff(ids) > 0))).all(), "a row is not ordered by (distance, id)"
 
-    true = edge_distances(x, ids, graph.metric)
-    if graph.metric == "inner-product":
-        lengths = np.linalg.norm(x, axis=1)
-        allowed = 1e-4 * lengths[:, None] * lengths[ids]
+    true = edge_distances(queries, ids, metric, base)
+    if metric == "inner-product":
+        own, other = np.linalg.norm(queries, axis=1), np.linalg.norm(base, axis=1)
+        allowed = 1e-4 * own[:, None] * other[ids]
     else:
         assert (stored >= 0).all(), "a distance is negative"
-        allowed = 1e-6 if graph.metric == "cosine" else 1e-4 * true
+        allowed = 1e-6 if metric == "cosine" else 1e-4 * true
     wrong = np.abs(stored - true) > allowed
     assert not wrong.any(), f"{wrong.sum()} distances are wrong: {stored[wrong]} for {true[wrong]}"
 
@@ -81,6 +87,11 @@ def row_recalls(graph, x, rows):
         distances[np.arange(len(batch)), batch] = np.inf
         recalls.append(hit_shares(distances, ids[batch], rounding))
     return np.concatenate(recalls)
+
+
+def query_recalls(result, queries, base, metric):
+    distances = all_distances(comparable(queries, metric), comparable(base, metric), metric)
+    return hit_shares(distances, on_host(result.neighbors), 1e-14 * (metric == "cosine"))
 
 
 def assert_recall(graph, x, target=0.95, among=None, samples=400):

@@ -10,13 +10,13 @@ from knngraph.progress import Progress
 from knngraph.settings import Device
 
 
-def choose_backend(device: Device, progress: Progress) -> Backend:
+def choose_backend(device: Device, progress: Progress, limit: int | None = None) -> Backend:
     if device != "cpu":
         obstacle = gpu_obstacle()
         if obstacle is None:
             from knngraph.backends.gpu.backend import GpuBackend
 
-            return GpuBackend()
+            return GpuBackend(limit)
         if device == "gpu":
             raise InputError(f"the GPU cannot be used: {obstacle}. Use --device cpu or auto.")
         progress.notice(f"using the CPU: {obstacle}")

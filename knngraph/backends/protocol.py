@@ -10,13 +10,16 @@ Rules that hold for all of them:
   number of threads.
 """
 
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from knngraph.data.arrays import Array
-from knngraph.settings import MetricName
+from knngraph.data.metrics import Metric
+from knngraph.settings import Device
 
 CODEWORDS = 256
+"""Each code is one byte."""
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,21 @@ class Codes:
     """Each residual's Euclidean length, in the vectors' type."""
 
 
-class Panel(Protocol):
+class PackedLists(Protocol):
     """Lists laid out for one backend's `scan`."""
 
     @property
     def lists(self) -> Lists: ...
 
 
-class Found(NamedTuple):
+class DirectLists(NamedTuple):
+    """What `view` gives: the lists, with their rows left in `x`."""
+
+    lists: Lists
+    x: Array
+
+
+class Candidates(NamedTuple):
     """Each query's best rows, best first. Short rows end in -1 and infinity."""
 
     ids: Array
@@ -80,12 +90,12 @@ class Refined(NamedTuple):
 
 
 class Backend(Protocol):
-    name: str
-    """"cpu" or "gpu"."""
+    name: Device
+    """Either "cpu" or "gpu"."""
     xp: Any
     """numpy or cupy."""
     decoded_bytes: int
-    """The size of one value in a panel that `decode` gives."""
+    """The size of one value in the lists that `decode` gives."""
 
     def describe(self) -> str:
         """The hardware, for the summary."""
@@ -93,10 +103,17 @@ class Backend(Protocol):
     def free_memory(self) -> int:
         """Bytes that can still be allocated."""
 
+    def borrow(self, limit: int | None, expected: int = 0) -> AbstractContextManager[None]:
+        """Memory for a job: at most `limit` bytes, and about `expected` bytes of scratch. What is
+        free at the end goes back to the system. The CPU cannot enforce a limit."""
+
+    def empty_result(self, shape: tuple[int, int], dtype: type) -> Array:
+        """An array that will outlive `borrow`."""
+
     def synchronize(self) -> None:
         """Wait for queued work, so that a clock can be read."""
 
-    def anticipate(self, x: Array, metric: MetricName) -> None:
+    def anticipate(self, x: Array, metric: Metric) -> None:
         """A build on `x` follows, so whatever it needs compiled may start compiling now."""
 
     def survey(self, x: Array) -> tuple[Array, Array]:
@@ -117,11 +134,13 @@ class Backend(Protocol):
         """For each centre the mean, summed in float64, of the `rows` that bear its number as their
         label (int32, or -1). A centre that has none stays where it is."""
 
-    def choose_probes(self, ranked: Found, limits: Array | None, own: Array, count: int) -> Array:
+    def choose_probes(
+        self, ranked: Candidates, limits: Array | None, own: Array, count: int
+    ) -> Array:
         """The first `count` lists of each row of `ranked`, with -1 for any but the first whose
         score is over the row's limit. Where that leaves out the list `own[i]`, it comes last."""
 
-    def find_ranks(self, ranked: Found, wanted: Array) -> tuple[Array, Array]:
+    def find_ranks(self, ranked: Candidates, wanted: Array) -> tuple[Array, Array]:
         """The column and the score of each of `wanted[i]` in row i of `ranked`, which ranks all
         the lists."""
 
@@ -131,24 +150,24 @@ class Backend(Protocol):
     def centre_codewords(self, x: Array, codes: Array, codebook: Array) -> None:
         """Move each codeword to the mean of the float32 rows that have its code, if any do."""
 
-    def decode(self, codes: Codes, lists: Lists) -> Panel:
-        """A panel whose scores are the distances to the decoded rows, up to rounding."""
+    def decode(self, codes: Codes, lists: Lists) -> PackedLists:
+        """Lay the lists out so that the scores are the distances to the decoded rows."""
 
-    def pack(self, x: Array, lists: Lists) -> Panel:
-        """A panel of narrowed residuals whose scores are tight *lower bounds* on the distances.
+    def pack(self, x: Array, lists: Lists) -> PackedLists:
+        """Lay the residuals out in 16 bits. The scores are then *lower bounds* on the distances.
 
         The bound allows for all rounding, and a Euclidean one is cut off at 0. Its slack is
         proportional to the two residuals, so a centre near the rows is what makes it tight.
         """
 
-    def view(self, x: Array, lists: Lists) -> Panel:
-        """A panel whose scores come from the rows themselves, by direct differences. Slow, but as
-        precise as the vectors' type wherever the centres are."""
+    def view(self, x: Array, lists: Lists) -> PackedLists:
+        """Leave the rows where they are, so that the scores come from direct differences. That is
+        slow, but as precise as the vectors' type wherever the centres are."""
 
     def scan(
-        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool,
-        ceilings: Array | None = None,
-    ) -> Found:  # fmt: skip
+        self, queries: Array, rows: Array, packed: PackedLists, probes: Array, keep: int,
+        inner: bool, ceilings: Array | None = None,
+    ) -> Candidates:  # fmt: skip
         """For each `queries[rows[i]]`, the `keep` best rows of the lists `probes[i]`.
 
         A score is the Euclidean distance (not squared), or with `inner` minus the dot product.
@@ -158,19 +177,18 @@ class Backend(Protocol):
         the work. Scratch memory is bounded, whatever the number of rows.
         """
 
-    def merge(self, first: Found, second: Found) -> Found:
+    def merge(self, first: Candidates, second: Candidates) -> Candidates:
         """The better half of each row of the two together. All are ordered by (score, id)."""
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-        metric: MetricName, skip_own: bool,
+        metric: Metric, skip_own: bool,
     ) -> Refined:  # fmt: skip
         """The `k` rows of `base` among `candidates[i]` that are nearest to `queries[rows[i]]`.
 
         Candidates are int32 or int64. One outside [0, len(base)) at its own width, a repeat, or
         with `skip_own` one equal to `rows[i]`, is ignored. Distances are float32, from direct
-        differences, right to 1e-6 or so even where float32 squares would underflow. Under cosine
-        the vectors have length 1, and the distance is half the squared Euclidean one. A distance
+        differences, right to 1e-6 or so even where float32 squares would underflow. A distance
         too large for float32 is infinite, and a nonzero one too small for it is 2^-126 in size.
         """
 

@@ -14,13 +14,16 @@ def count_faults(neighbors: Array, distances: Array, entry_point: int | None) ->
     n = len(neighbors)
     faults = dict(zip(ROW_CHECKS, count_in_rows(neighbors, distances, 0, n), strict=True))
     if entry_point is not None:
-        reached = _count_reached(neighbors, entry_point) if 0 <= entry_point < n else 0
-        faults["unreachable"] = n - reached
+        faults["unreachable"] = count_unreachable(neighbors, entry_point)
     return faults
 
 
-def count_in_rows(ids: Array, stored: Array, first_row: int, n: int) -> list[int]:
-    """How many entries fail each of `ROW_CHECKS`, in a run of an n-row graph's rows."""
+def count_in_rows(ids: Array, stored: Array, first_row: int | None, n: int) -> list[int]:
+    """How many entries fail each of `ROW_CHECKS`, in consecutive rows whose ids must be below n.
+
+    Answers to queries have no `first_row`, because a query has no id of its own.
+    """
+    first_row = n if first_row is None else first_row  # No valid id equals n or more.
     if namespace(ids) is not np:
         from knngraph.checks import structure_gpu
 
@@ -31,7 +34,7 @@ def count_in_rows(ids: Array, stored: Array, first_row: int, n: int) -> list[int
         block, lengths = ids[rows], stored[rows]
         marks = (
             ~in_range(block, n),
-            block == own,
+            (block == own) & (own < n),
             repeats(block, n),
             ~np.isfinite(lengths),
             disorder(block, lengths),
@@ -40,9 +43,12 @@ def count_in_rows(ids: Array, stored: Array, first_row: int, n: int) -> list[int
     return [int(count) for count in counts]
 
 
-def _count_reached(neighbors: Array, entry_point: int) -> int:
+def count_unreachable(neighbors: Array, entry_point: int) -> int:
+    n = len(neighbors)
+    if not 0 <= entry_point < n:
+        return n
     if namespace(neighbors) is not np:
         from knngraph.checks import structure_gpu
 
-        return structure_gpu.count_reached(neighbors, entry_point)
-    return int(np.count_nonzero(Links(len(neighbors), neighbors).reach(np.array([entry_point]))))
+        return n - structure_gpu.count_reached(neighbors, entry_point)
+    return n - int(np.count_nonzero(Links(n, neighbors).reach(np.array([entry_point]))))

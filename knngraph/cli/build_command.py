@@ -1,17 +1,16 @@
 """`knngraph build`."""
 
-import json
 from pathlib import Path
 from typing import Any, get_args
 
 import click
 
-from knngraph.cli.build_summary import render_summary
-from knngraph.cli.options import FILE, json_option, key_option, output_option
-from knngraph.errors import InputError
+from knngraph.cli.options import FILE, key_option, output_option
+from knngraph.cli.search_options import run_options, search_options
+from knngraph.cli.summary import print_summary
 from knngraph.formats.output import check_output
-from knngraph.formats.table import check_graph_name, read_vectors
-from knngraph.settings import Algo, Device, Kind, MetricName
+from knngraph.formats.table import check_graph_name
+from knngraph.settings import Kind
 
 
 @click.command("build")
@@ -30,48 +29,15 @@ from knngraph.settings import Algo, Device, Kind, MetricName
     type=int,
     help="The degree of the kNN graph that a search graph is cut from.  [default: 2 x degree]",
 )
-@click.option(
-    "--metric",
-    type=click.Choice(get_args(MetricName)),
-    help="[default: the one that an ann-benchmarks file names, else euclidean]",
-)
-@click.option(
-    "--recall", default=0.95, show_default=True, help="The recall that the kNN stage must reach."
-)
-@click.option(
-    "--algo",
-    type=click.Choice(get_args(Algo)),
-    default="auto",
-    show_default=True,
-    help="auto is ivf-pq, or exact where that is no more work.",
-)
-@click.option("--device", type=click.Choice(get_args(Device)), default="auto", show_default=True)
-@click.option("--seed", default=0, show_default=True, help="The same seed gives the same graph.")
+@search_options
 @key_option
 @click.option("--n-lists", type=int, help="Tuning: how many lists the rows are sorted into.")
 @click.option("--n-probes", type=int, help="Tuning: how many lists each row searches.")
-@click.option("--pq-dim", type=int, help="Tuning: 8-bit PQ codes for each row.")
+@click.option("--pq-dim", type=int, help="Tuning: how many bytes each row is compressed to.")
 @click.option("--refine-ratio", type=float, help="Tuning: candidates refined for each neighbour.")
-@click.option(
-    "--memory-limit",
-    metavar="SIZE",
-    help="Working memory of the device, such as 8GiB. A larger build goes in parts.  "
-    "[default: what is free]",
-)
-@click.option(
-    "--work-dir",
-    metavar="DIR",
-    help="Keep finished parts here, so that the same command resumes after a crash.",
-)
-@click.option(
-    "--scheduler",
-    metavar="ADDRESS",
-    help="Run the parts on this Dask cluster, or with 'local' on a new one on this machine.",
-)
-@json_option
-@click.option("--quiet", is_flag=True, help="Print only warnings, errors and what --json asks for.")
+@run_options
 def build_command(
-    data: Path, output: Path, key: str | None, as_json: bool, quiet: bool, **flags: Any
+    data: Path, output: Path, key: str | None, metric: Any, as_json: bool, quiet: bool, **flags: Any
 ) -> None:
     """Build a graph of the vectors in DATA, audit it, and write it.
 
@@ -83,24 +49,17 @@ def build_command(
     """
     check_output(output, data)
     check_graph_name(output)
-    vectors = read_vectors(data, key)
-    if vectors.unsupported_metric and not flags["metric"]:
-        raise InputError(
-            f"{data} is meant for the metric {vectors.unsupported_metric!r}, which knngraph "
-            "lacks. Pass --metric to use another."
-        )
-    flags["metric"] = flags["metric"] or vectors.metric or "euclidean"
 
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.parts.resources import Files, Resources
-    from knngraph.parts.route import build_within
+    from knngraph.data.inputs import open_dataset
+    from knngraph.jobs.build import build_graph_file
+    from knngraph.jobs.start import choose_metric
+    from knngraph.parts.resources import Resources
     from knngraph.settings import Settings
 
     resources = Resources.of(*map(flags.pop, ("memory_limit", "work_dir", "scheduler")))
-    files = Files(data.absolute(), key, output.absolute())
     with terminal_progress(quiet) as progress:
-        graph = build_within(vectors.values, Settings(**flags), resources, progress, files)
-    if as_json:
-        click.echo(json.dumps(graph.summary, indent=2))
-    elif not quiet:
-        click.echo(render_summary(graph.summary, click.format_filename(output)))
+        dataset = open_dataset(data, key, progress)
+        settings = Settings(metric=choose_metric(metric, progress, dataset), **flags)
+        summary = build_graph_file(dataset, settings, resources, progress, output.absolute())
+    print_summary(summary, output, as_json, quiet)

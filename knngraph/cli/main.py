@@ -1,7 +1,12 @@
 """The `knngraph` command, and the one place where a failure becomes an exit status."""
 
+import io
 import re
 import signal
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
@@ -10,41 +15,59 @@ from knngraph.cli.audit_command import audit_command
 from knngraph.cli.build_command import build_command
 from knngraph.cli.export_command import export_command
 from knngraph.cli.gen_blobs_command import gen_blobs_command
+from knngraph.cli.query_command import query_command
 from knngraph.cli.repair_command import repair_command
 from knngraph.errors import AuditError, InputError, MachineError
 from knngraph.parts.signals import handled
 from knngraph.version import VERSION
 
-FAULTS_FOUND, BAD_INPUT, MACHINE_FAILED, SIGNALLED = 1, 2, 3, 128
+FAULTS_FOUND, BAD_INPUT, OTHER_FAILURE = 1, 2, 3
+SIGNALLED = 128
+"""A shell reports death by a signal as this plus the signal's number."""
+SIGPIPE = 13  # Windows has no such constant.
 
 
 class Terminated(KeyboardInterrupt):
-    """What a batch system sends cleans up as Ctrl-C does."""
+    """Raised on SIGTERM, so that a job which a batch system stops cleans up as after Ctrl-C."""
 
 
 class Commands(click.Group):
-    """Ends every foreseeable failure with one message and no traceback."""
+    def make_context(self, *arguments: Any, **keywords: Any) -> click.Context:
+        with _failures_as_exit_statuses():  # --help and --version print from here.
+            return super().make_context(*arguments, **keywords)
 
     def invoke(self, ctx: click.Context) -> Any:
-        try:
-            with handled(signal.SIGTERM, _terminate):
-                return super().invoke(ctx)
-        except AuditError as error:
-            _fail(FAULTS_FOUND, str(error))
-        except InputError as error:
-            _fail(BAD_INPUT, str(error))
-        except MachineError as error:
-            _fail(MACHINE_FAILED, str(error))
-        except MemoryError as error:
-            cause = f"out of memory ({error})" if str(error) else "out of memory"
-            _fail(MACHINE_FAILED, f"{cause}. Free some, or use fewer rows or a smaller degree.")
-        except BrokenPipeError:
-            raise  # click ends quietly when the reader of its output has gone
-        except OSError as error:
-            _fail(MACHINE_FAILED, f"{error}. Check the disk and its free space.")
-        except KeyboardInterrupt as stop:
-            number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
-            _fail(SIGNALLED + number, "interrupted. No partial output was left.")
+        with _failures_as_exit_statuses(), handled(signal.SIGTERM, _terminate):
+            return super().invoke(ctx)
+
+
+@contextmanager
+def _failures_as_exit_statuses() -> Iterator[None]:
+    """Python and click would end any failure with status 1, which here means "faults found"."""
+    try:
+        yield
+    except (click.UsageError, click.exceptions.Exit):
+        raise
+    except AuditError as error:
+        _fail(FAULTS_FOUND, str(error))
+    except InputError as error:
+        _fail(BAD_INPUT, str(error))
+    except MachineError as error:
+        _fail(OTHER_FAILURE, str(error))
+    except MemoryError as error:
+        cause = f"out of memory ({error})" if str(error) else "out of memory"
+        _fail(OTHER_FAILURE, f"{cause}. Free some, or use fewer rows or a smaller degree.")
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. Python must not try to flush the output again.
+        sys.stdout = sys.stderr = io.StringIO()
+        raise SystemExit(SIGNALLED + SIGPIPE) from None
+    except OSError as error:
+        _fail(OTHER_FAILURE, f"{error}. Check the disk and its free space.")
+    except KeyboardInterrupt as stop:
+        number = signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT
+        _fail(SIGNALLED + number, "interrupted. No partial output was left.")
+    except Exception:
+        _fail(OTHER_FAILURE, f"knngraph did not expect this failure.\n{traceback.format_exc()}")
 
 
 def _terminate(*_: object) -> NoReturn:
@@ -63,6 +86,7 @@ def _fail(status: int, message: str) -> NoReturn:
     commands=[
         gen_blobs_command,
         build_command,
+        query_command,
         audit_command,
         repair_command,
         export_command,
@@ -73,5 +97,5 @@ def _fail(status: int, message: str) -> NoReturn:
 def main() -> None:
     """Build and audit k-nearest-neighbour graphs, on the GPU or the CPU.
 
-    Exit status: 0 success, 1 the audit found faults, 2 bad usage or input, 3 the machine failed.
+    Exit status: 0 success, 1 the audit found faults, 2 bad usage or input, 3 any other failure.
     """

@@ -1,7 +1,9 @@
 """Helpers for code that is written once over NumPy and CuPy arrays."""
 
+import math
 import sys
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,13 +26,48 @@ def to_host(array: Array) -> Array:
 
 
 def to_device(array: Array, xp: Any) -> Array:
-    """As an array of the module `xp`. CuPy's `asarray` would first pin a whole copy of it."""
+    """As a contiguous array of the module `xp`, in a type that both devices compute with."""
+    dtype = native(array.dtype)
     if xp is np or namespace(array) is xp:
-        return to_host(array) if xp is np else array
-    result = xp.empty(array.shape, array.dtype)
-    for rows in spans(len(array), COPIED_BYTES // max(1, array[:1].nbytes)):
-        result[rows].set(np.ascontiguousarray(array[rows]))
+        return (
+            np.require(to_host(array), dtype, ["C", "A"])
+            if xp is np
+            else xp.asarray(array, dtype, "C")
+        )
+    result = xp.empty(array.shape, dtype)  # CuPy's `asarray` would first pin a whole copy.
+    row_bytes = dtype.itemsize * math.prod(array.shape[1:])
+    for rows in spans(len(array), COPIED_BYTES // max(1, row_bytes)):
+        result[rows].set(np.ascontiguousarray(array[rows], dtype))
     return result
+
+
+def beside(array: Array, model: Array) -> Array:
+    """`array` on the host or on the GPU that holds `model`."""
+    with device_of(model):
+        return to_device(array, namespace(model))
+
+
+def device_of(*arrays: Array) -> AbstractContextManager[object]:
+    """Makes the GPU that holds one of the arrays the current one."""
+    devices = [array.device for array in arrays if namespace(array) is not np]
+    return devices[-1] if devices else nullcontext()
+
+
+def native(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    """In this machine's byte order, and no wider than float64."""
+    return dtype.newbyteorder("=") if dtype.itemsize <= 8 else np.dtype(np.float64)
+
+
+def is_lazy(array: Array) -> bool:
+    """Whether the rows are read or assembled only when they are asked for."""
+    return not isinstance(array, namespace(array).ndarray)
+
+
+def is_usable(array: Array, xp: Any) -> bool:
+    """Whether the kernels for the module `xp` can read `array` where it is."""
+    if not (isinstance(array, xp.ndarray) and array.dtype == native(array.dtype)):
+        return False
+    return bool(array.flags.c_contiguous and (xp is not np or array.flags.aligned))
 
 
 def staged(array: Array) -> Array:

@@ -1,1 +1,1 @@
-"""The steps of a build, each written once over NumPy or CuPy arrays."""
+"""Finds the rows of a base that are near some queries. It is written once for both devices."""

@@ -1,4 +1,4 @@
-"""Step 4: chooses probes and candidates from a sample whose true neighbours are known."""
+"""Chooses the probes and candidates from a sample of queries whose true neighbours are known."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,159 +7,181 @@ import numpy as np
 
 from knngraph.data.arrays import Array, spans, to_host
 from knngraph.engine.recall import Estimate, row_recalls
-from knngraph.engine.search import Effort, Search
+from knngraph.engine.search import Search, SearchParams
 from knngraph.engine.space import TIE
 from knngraph.settings import MOST_CANDIDATES, Settings
 
 MARGIN = 4
-"""In standard errors: 2 for the verification's interval, 2 for the luck of the two samples."""
-CANDIDATE_RATIOS = 1.25, 1.5, 2, 3, 4, 6
-CODES_MAY_LOSE = 0.1  # of the recall that the target gives up
-MAY_RESCAN = 0.02  # of the rows
-REACH_PROBES = 1.75
-"""A row whose lists all lie close may probe this many times as many as a fixed count would."""
+"""The sample must clear the target by this many standard errors: two for the verification's
+interval, and two for the luck of the two samples."""
+CANDIDATE_RATIOS, SPARE_CANDIDATES = (1.25, 1.5, 2, 3, 4, 6), 8
+"""The numbers of candidates that are tried, as multiples of k. The spare ones serve a small k."""
+CODES_MAY_LOSE = 0.1
+"""The share of the allowed misses that may be due to the codes. Probes are the dearer remedy, so
+they get the rest."""
+CODES_MUST_NOT_LOSE = 0.5
+"""If the codes cause more than this share of the allowed misses, they are not used."""
+MAY_RESCAN = 0.02
+"""If a larger share of the queries needs a second scan, more candidates for all are cheaper."""
+MOST_PROBES_FACTOR = 1.75
+"""A query whose lists all lie close may probe this many times as many as a fixed count would."""
+STEP_SHARE, LEAST_STEPS = 0.8, 8192
+"""The margin shrinks as the recall rises, so the search for a limit goes only this share of the
+way at a time. It always passes at least one in LEAST_STEPS of the neighbours."""
+EXHAUSTIVE_SHARE = 0.5
+"""If a query must scan more than this share of the base, an exact search is as quick."""
 
 
 @dataclass(frozen=True)
-class Solved:
-    """Rows, their true distances, and how each row sees the lists of its true neighbours (see
-    `Index.ranked`). All but `rows` are on the host."""
+class SolvedSample:
+    """Queries with their true neighbours' distances. All but `rows` are on the host."""
 
     rows: Array
     distances: Array
     ranks: Array
-    remoteness: Array | None = None
+    """For each true neighbour, the rank that the query gives to its list."""
+    ratios: Array | None = None
+    """That list's distance ratio (see `Index.ranked`)."""
 
-    def __getitem__(self, part: slice) -> "Solved":
-        return Solved(*(None if field is None else field[part] for field in vars(self).values()))
+    def __getitem__(self, part: slice) -> "SolvedSample":
+        return SolvedSample(*(None if each is None else each[part] for each in vars(self).values()))
 
 
-def solve(search: Search, rows: Array, directly: bool = False) -> Solved:
-    size = search.space.batch_rows(24 * search.exact.probes + 16 * search.exact.candidates)
-    parts = [_solve_batch(search, rows[batch], directly) for batch in spans(len(rows), size)]
+def solve(search: Search, rows: Array) -> SolvedSample:
+    size = search.queries.batch_rows(24 * search.exact.probes + 16 * search.exact.candidates)
+    parts = [_solve_batch(search, rows[batch]) for batch in spans(len(rows), size)]
     fields = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
-    return Solved(rows, *fields)
+    return SolvedSample(rows, *fields)
 
 
-def _solve_batch(search: Search, rows: Array, directly: bool) -> list[Array]:
-    backend = search.space.backend
-    ranked, yardsticks = search.index.ranked(rows, search.exact.probes)
-    effort = replace(search.exact, rescan=not directly, direct=directly)
-    ids, distances = search.gathered(rows, effort, ranked.ids)
-    holders = backend.take(search.index.partition.labels, ids)
-    ranks, remoteness = map(to_host, backend.find_ranks(ranked, holders))
-    if yardsticks is None:
+def _solve_batch(search: Search, rows: Array) -> list[Array]:
+    ranked, scales = search.index.ranked(search.queries, rows, search.exact.probes)
+    ids, distances = search.answers(rows, search.exact, ranked.ids)
+    holders = search.backend.take(search.index.labels, ids)
+    ranks, ratios = map(to_host, search.backend.find_ranks(ranked, holders))
+    if scales is None:
         return [to_host(distances), ranks]
     with np.errstate(over="ignore", invalid="ignore"):
-        remoteness /= to_host(yardsticks)[:, None] + 2.0**-126
-    # The first list is probed whatever its remoteness, and so is any under an endless yardstick.
-    remoteness[(ranks == 0) | np.isnan(remoteness)] = 0
-    return [to_host(distances), ranks, remoteness]
+        ratios /= to_host(scales)[:, None] + 2.0**-126
+    # The first list is probed whatever its ratio, and so is every list if the scale is infinite.
+    ratios[(ranks == 0) | np.isnan(ratios)] = 0
+    return [to_host(distances), ranks, ratios]
 
 
 class Calibration:
-    def __init__(self, search: Search, sample: Solved, settings: Settings) -> None:
+    def __init__(self, search: Search, sample: SolvedSample, settings: Settings) -> None:
         self._search, self._sample, self._settings = search, sample, settings
-        self._ranks, self._remoteness = sample.ranks, sample.remoteness
 
-    def effort(self) -> Effort:
+    def params(self) -> SearchParams:
         search, settings = self._search, self._settings
-        effort = replace(search.exact, coded=search.index.codes is not None)
+        params = replace(search.exact, coded=search.index.codes is not None)
         if settings.refine_ratio is not None:
             candidates = math.ceil(settings.refine_ratio * search.k) + 1
-            effort = replace(effort, candidates=candidates, rescan=False)
-        allowance = CODES_MAY_LOSE * (1 - settings.recall) if effort.coded else 0
-        effort = self._with_probes(effort, allowance)
-        if self._is_mostly_exhaustive(effort):
+            params = replace(params, candidates=candidates, rescan=False)
+        allowed_misses = 1 - settings.recall
+        allowance = CODES_MAY_LOSE * allowed_misses if params.coded else 0
+        params = self._with_probes(params, allowance)
+        if self._is_mostly_exhaustive(params):
             return search.exact
-        if effort.coded or not effort.rescan:
-            effort, loss = self._with_candidates(effort, allowance)
-            # Some misses leave no evidence in their row, so no rescan mends them.
-            if loss > (1 - settings.recall) / 2 and effort.rescan and not settings.pq_dim:
-                effort, loss = search.exact, 0
-            if loss < 1 - settings.recall:
-                effort = self._with_probes(effort, loss)
-        return self._eased_for_ties(effort)
+        if params.coded or not params.rescan:
+            params, loss = self._with_candidates(params, allowance)
+            # Some misses leave no evidence in their query's answer, so no rescan mends them.
+            if (
+                loss > CODES_MUST_NOT_LOSE * allowed_misses
+                and params.rescan
+                and not settings.pq_dim
+            ):
+                params, loss = search.exact, 0
+            if loss < allowed_misses:
+                params = self._with_probes(params, loss)
+        return self._eased_for_ties(params)
 
-    def _reachable(self, probes: int, reach: float | None) -> Array:
-        """The recall of each row if the scan of its probes missed nothing."""
-        reached = self._ranks < probes
-        if reach is not None and self._remoteness is not None:
-            reached &= self._remoteness <= reach
-        return np.count_nonzero(reached, axis=1) / self._search.k
+    def _probed_share(self, params: SearchParams) -> float:
+        """The recall if the scan of the probed lists missed nothing."""
+        is_probed = self._sample.ranks < params.probes
+        if params.max_ratio is not None and self._sample.ratios is not None:
+            is_probed &= self._sample.ratios <= params.max_ratio
+        return float((np.count_nonzero(is_probed, axis=1) / self._search.k).mean())
 
     def _shortfall(self, recalls: Array, loss: float = 0) -> float:
-        estimate = Estimate.of(recalls, len(self._search.space))
+        estimate = Estimate.of(recalls, len(self._search.queries))
         return self._settings.recall + MARGIN * estimate.error + loss - estimate.mean
 
-    def _with_probes(self, effort: Effort, loss: float) -> Effort:
+    def _with_probes(self, params: SearchParams, loss: float) -> SearchParams:
         """The fewest probes that clear the target with `loss` to spare."""
-        lists = self._search.exact.probes
+        lists, ranks, ratios = self._search.exact.probes, self._sample.ranks, self._sample.ratios
         if self._settings.n_probes is not None:
-            return replace(effort, probes=min(self._settings.n_probes, lists))
-        rank = self._least(self._ranks, loss)
+            return replace(params, probes=min(self._settings.n_probes, lists))
+        rank = self._least_limit(ranks, loss)
         probes = lists if rank is None else int(rank) + 1
-        most = math.ceil(REACH_PROBES * probes)
-        if self._remoteness is not None and most < lists:
-            reach = self._least(np.where(self._ranks < most, self._remoteness, np.inf), loss)
-            if reach is not None and reach < np.inf:
-                return replace(effort, probes=most, reach=reach)
-        return replace(effort, probes=probes, reach=None)
+        most = math.ceil(MOST_PROBES_FACTOR * probes)
+        if ratios is not None and most < lists:
+            max_ratio = self._least_limit(np.where(ranks < most, ratios, np.inf), loss)
+            if max_ratio is not None and max_ratio < np.inf:
+                return replace(params, probes=most, max_ratio=max_ratio)
+        return replace(params, probes=probes, max_ratio=None)
 
-    def _least(self, costs: Array, loss: float) -> float | None:
-        """The least limit on `costs` under which enough true neighbours are reached."""
+    def _least_limit(self, costs: Array, loss: float) -> float | None:
+        """The least limit on `costs` under which enough true neighbours are probed."""
         k, ordered = self._search.k, np.sort(costs, axis=None)
         at = int(self._settings.recall * len(ordered))
         if at == len(ordered):
             return None
-        doubtful = np.flatnonzero(costs > ordered[at])  # the few that any limit from here can miss
+        doubtful = np.flatnonzero(costs > ordered[at])  # No higher limit can miss any others.
         rows, doubtful = doubtful // k, costs.ravel()[doubtful]
         while at < len(ordered):
             recalls = 1 - np.bincount(rows[doubtful > ordered[at]], minlength=len(costs)) / k
             if (shortfall := self._shortfall(recalls, loss)) <= 0:
                 return float(ordered[at])
-            # The margin shrinks as the recall rises, so go only part of the way.
-            at = int((recalls.mean() + 0.8 * shortfall) * len(ordered)) + len(ordered) // 8192 + 1
+            at = int((recalls.mean() + STEP_SHARE * shortfall) * len(ordered))
+            at += len(ordered) // LEAST_STEPS + 1
         return None
 
-    def _probes(self, effort: Effort) -> Array:
-        return self._search.index.probes(self._sample.rows, effort.probes, effort.reach)
-
-    def _is_mostly_exhaustive(self, effort: Effort) -> bool:
-        settings, sizes = self._settings, self._search.index.partition.sizes
+    def _is_mostly_exhaustive(self, params: SearchParams) -> bool:
+        settings, sizes = self._settings, self._search.index.sizes
         tuned = settings.n_probes or settings.pq_dim or settings.refine_ratio
-        if settings.algo != "auto" or tuned or effort.probes * sizes.max() < sizes.sum() / 2:
+        most_rows = EXHAUSTIVE_SHARE * sizes.sum()
+        if settings.algo != "auto" or tuned or params.probes * sizes.max() < most_rows:
             return False
-        probes = to_host(self._probes(self._eased_for_ties(effort)))
-        return bool(np.append(sizes, 0)[probes].sum(axis=1).mean() > sizes.sum() / 2)
+        probes = to_host(self._search.probes(self._sample.rows, self._eased_for_ties(params)))
+        return bool(sizes[probes].sum(axis=1).mean() > most_rows)
 
-    def _measured(self, effort: Effort) -> Array:
-        distances = self._search.gathered(self._sample.rows, effort)[1]
+    def _measured(self, params: SearchParams) -> Array:
+        distances = self._search.answers(self._sample.rows, params)[1]
         return row_recalls(distances, self._sample.distances)
 
-    def _with_candidates(self, effort: Effort, allowance: float) -> tuple[Effort, float]:
-        """The fewest candidates that lose little of what the probes reach, and that loss."""
-        search, sample = self._search, self._sample
-        reachable = float(self._reachable(effort.probes, effort.reach).mean())
-        if effort.rescan:
-            counts = [min(int(ratio * search.k) + 8, MOST_CANDIDATES) for ratio in CANDIDATE_RATIOS]
-            found = search.scan(sample.rows, search.index.coded, self._probes(effort), counts[-1])
+    def _with_candidates(
+        self, params: SearchParams, allowance: float
+    ) -> tuple[SearchParams, float]:
+        """The fewest candidates that lose little of what is in the probed lists, and that loss."""
+        search, sample, probed_share = self._search, self._sample, self._probed_share(params)
+        if params.rescan:
+            counts = [
+                min(int(ratio * search.k) + SPARE_CANDIDATES, MOST_CANDIDATES)
+                for ratio in CANDIDATE_RATIOS
+            ]
+            probes = search.probes(sample.rows, params)
+            found = search.scan(sample.rows, search.index.coded, probes, counts[-1])
             for count in counts:
-                effort = replace(effort, candidates=count)
-                best = search.space.nearest_of(sample.rows, found.ids[:, :count].copy(), search.k)
-                loss = reachable - float(row_recalls(best.distances, sample.distances).mean())
-                if loss <= allowance and to_host(search.coarse(found, best)).mean() <= MAY_RESCAN:
-                    return effort, max(loss, 0)
-        return effort, max(reachable - float(self._measured(effort).mean()), 0)
+                params = replace(params, candidates=count)
+                best = search.refine(sample.rows, found.ids[:, :count].copy())
+                loss = probed_share - float(row_recalls(best.distances, sample.distances).mean())
+                if (
+                    loss <= allowance
+                    and to_host(search.too_coarse(found, best)).mean() <= MAY_RESCAN
+                ):
+                    return params, max(loss, 0)
+        return params, max(probed_share - float(self._measured(params).mean()), 0)
 
-    def _eased_for_ties(self, effort: Effort) -> Effort:
-        """Ranks follow one choice among tied neighbours, and any other would do as well."""
+    def _eased_for_ties(self, params: SearchParams) -> SearchParams:
+        """The ranks follow one choice among tied neighbours, and any other would do as well. So
+        where ties are common, fewer probes are tried for as long as the target holds."""
         distances = self._sample.distances
         tied = distances >= distances[:, -1:] - TIE * np.abs(distances[:, -1:])
         if self._settings.n_probes is None and tied.sum(axis=1).mean() > 2:
-            while effort.probes > 1:
-                fewer = replace(effort, probes=effort.probes * 2 // 3)
+            while params.probes > 1:
+                fewer = replace(params, probes=params.probes * 2 // 3)
                 if self._shortfall(self._measured(fewer)) > 0:
                     break
-                effort = fewer
-        return effort
+                params = fewer
+        return params

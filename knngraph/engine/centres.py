@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from knngraph.backends.protocol import Found, Lists
+from knngraph.backends.protocol import Candidates, Lists
 from knngraph.data.arrays import Array, column, namespace, to_device
 from knngraph.engine.space import Space
 
@@ -30,11 +30,11 @@ class CentreTable:
 
     def roughly_nearest(
         self, queries: Array, rows: Array, count: int, inner: bool = False
-    ) -> Found:
+    ) -> Candidates:
         probes = self._backend.xp.zeros((len(rows), 1), np.int32)
         return self._backend.scan(queries, rows, self._panel, probes, count, inner)
 
-    def nearest(self, queries: Array, rows: Array, count: int) -> Found:
+    def nearest(self, queries: Array, rows: Array, count: int) -> Candidates:
         """By Euclidean distance, with a second look at the rows that are far from the origin."""
         backend, found = self._backend, self.roughly_nearest(queries, rows, count)
         # A bound of 0 says that rounding hid the distance. One such alone leaves the order right.

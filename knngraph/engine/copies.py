@@ -1,51 +1,45 @@
-"""Sets aside the surplus copies of repeated rows, which would only crowd the lists.
+"""Finds rows that are equal: within the base, and between the queries and the base.
 
-A kNN graph needs no more copies of a row than it has neighbours, and a search graph needs one. The
-others take their original's edges.
+No query needs more than k copies of a row, and a search graph needs only one. The further copies
+are *surplus*. They would only crowd the lists, so they are left out of the index.
 """
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from knngraph.data.arrays import Array, any_in_row, count_true, spans
+from knngraph.engine.prepare import row_hashes
 from knngraph.engine.space import Space
-from knngraph.settings import LEAST_SEARCH_DEGREE, Settings
+from knngraph.engine.state import BASE, QUERIES, State
+from knngraph.parts.store import Record
+from knngraph.settings import LEAST_SEARCH_DEGREE
 
-COPIES_NOTICE = "{:,} rows are further copies of identical rows, and share their edges"
 
-
-@dataclass(frozen=True)
-class Copies:
+class Copies(NamedTuple):
     kept: Array
-    """The rows that are searched, ascending."""
+    """The rows that are indexed, rising."""
     surplus: Array
-    """The other rows, each group together."""
+    """The other rows, each group of equal rows together."""
     originals: Array
-    """For each surplus row, the index in `kept` of a row that equals it."""
-
-    def spread(self, per_kept_row: Array, space: Space) -> Array:
-        """A table over the kept rows, extended to all the rows of `space`."""
-        table = space.xp.empty((len(space), per_kept_row.shape[1]), per_kept_row.dtype)
-        space.backend.put(table, self.kept, per_kept_row)
-        space.backend.put(table, self.surplus, space.backend.take(per_kept_row, self.originals))
-        return table
+    """For each surplus row, the first row that equals it."""
 
 
-def copies_to_set_aside(space: Space, hashes: Array, settings: Settings) -> Copies | None:
-    if settings.kind == "knn":
-        return find_copies(space, hashes, settings.k + 1, settings.k + 1)
-    if (settings.degree or 0) < LEAST_SEARCH_DEGREE:  # tiny, and with no edge to spare for them
-        return None
-    return find_copies(space, hashes, 1, settings.k + 1)
+def set_copies_aside(state: State) -> Record:
+    settings, copies = state.settings, None
+    needed = settings.k + state.skip_self
+    # A tiny search graph has no edges to spare for reaching the copies.
+    if settings.kind == "knn" or (settings.degree or 0) >= LEAST_SEARCH_DEGREE:
+        allowed = needed if settings.kind == "knn" else 1
+        copies = find_copies(state.base, row_hashes(state, BASE), allowed, needed)
+    return {"count": len(copies.surplus), **copies._asdict()} if copies else {"count": 0}
 
 
 def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> Copies | None:
     """Keep the first `allowed` rows of each group, or more if that leaves too few in all."""
-    xp = space.xp
-    hashes = hashes.view(np.int64)  # CuPy compiles a sort for int64 anyway
+    xp, take = space.xp, space.backend.take
     order = xp.argsort(hashes, kind="stable")
-    hashes = space.backend.take(hashes, order)
+    hashes = take(hashes, order)
     if not count_true(hashes[allowed:] == hashes[:-allowed]):
         return None
     group_starts = xp.searchsorted(hashes, hashes)
@@ -54,14 +48,25 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
         allowed *= 2
     surplus, originals = order[places >= allowed], order[group_starts[places >= allowed]]
 
-    equal = xp.empty(len(surplus), np.bool_)  # equal hashes prove nothing
-    for batch in spans(len(surplus), space.batch_rows(3 * space.x[0].nbytes)):
-        equal[batch] = ~any_in_row(space.x[surplus[batch]] != space.x[originals[batch]])
+    equal = xp.empty(len(surplus), np.bool_)  # Equal hashes prove nothing.
+    for batch in spans(len(surplus), space.batch_rows(3 * space.row_bytes)):
+        differences = take(space.x, surplus[batch]) != take(space.x, originals[batch])
+        equal[batch] = ~any_in_row(differences)
     surplus, originals = surplus[equal], originals[equal]
     if not len(surplus):
         return None
     is_kept = xp.ones(len(space), np.bool_)
     is_kept[surplus] = False
-    kept = xp.flatnonzero(is_kept)
-    parts = kept, surplus, xp.searchsorted(kept, originals)
-    return Copies(*(part.astype(np.int32) for part in parts))
+    return Copies(
+        *(rows.astype(np.int32) for rows in (xp.flatnonzero(is_kept), surplus, originals))
+    )
+
+
+def match_queries(state: State) -> Record:
+    """For each query, the first row of the base that has its hash, or -1."""
+    xp, take, hashes = state.xp, state.backend.take, row_hashes(state, BASE)
+    order = xp.argsort(hashes, kind="stable")
+    hashes, wanted = take(hashes, order), row_hashes(state, QUERIES)
+    places = xp.searchsorted(hashes[:-1], wanted) if len(hashes) > 1 else xp.zeros_like(wanted)
+    matches = take(order, places).astype(np.int32)
+    return {"matches": xp.where(take(hashes, places) == wanted, matches, -1)}

@@ -1,80 +1,88 @@
-"""The partitioned rows at three precisions, and the order in which a query visits their lists."""
+"""The inverted lists of a base at three precisions, and the order in which a query probes them."""
 
 import math
 from functools import cached_property
 
 import numpy as np
 
-from knngraph.backends.protocol import Codes, Found, Panel
-from knngraph.data.arrays import Array, column
+from knngraph.backends.protocol import Candidates, Codes, Lists, PackedLists
+from knngraph.data.arrays import Array, column, to_device, to_host
 from knngraph.engine.centres import CentreTable
-from knngraph.engine.partition import Partition
 from knngraph.engine.space import TIE, Space
 
-NEAREST_FEW = 0, 3, 7
+SCALE_RANKS = 0, 3, 7
+"""A query's local scale is the sum of its distances from the centres of these ranks. One centre
+alone would be too noisy a measure."""
+BEST_ROW_DEVIATIONS = 3
+"""Along any one direction, a list's best row lies about this many standard deviations out."""
 
 
 class Index:
-    """The lists cover the first rows of `space`. Any later rows are only ever queries."""
-
-    def __init__(self, space: Space, partition: Partition, codes: Codes | None = None) -> None:
-        self.space, self.partition, self.codes = space, partition, codes
-        self.lists = partition.lists
-        self.direct = space.backend.view(space.x, self.lists)
+    def __init__(
+        self, base: Space, lists: Lists, labels: Array, radii: Array, codes: Codes | None = None
+    ) -> None:
+        """`labels` gives each row's list, and `radii` each list's longest residual."""
+        self.base, self.lists, self.labels, self.codes = base, lists, labels, codes
+        self._radii = radii
+        self.direct = base.backend.view(base.x, lists)
 
     @cached_property
-    def coded(self) -> Panel:
+    def coded(self) -> PackedLists:
         assert self.codes is not None
-        return self.space.backend.decode(self.codes, self.lists)
+        return self.base.backend.decode(self.codes, self.lists)
 
     @cached_property
-    def narrowed(self) -> Panel:
-        return self.space.backend.pack(self.space.x, self.lists)
+    def narrowed(self) -> PackedLists:
+        return self.base.backend.pack(self.base.x, self.lists)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """Each list's length, on the host, and then a 0 for the probe -1."""
+        return np.append(np.diff(to_host(self.lists.starts)), 0)
+
+    @cached_property
+    def sizes_on_device(self) -> Array:
+        return to_device(self.sizes.astype(np.int32), self.base.xp)
 
     @cached_property
     def _centres(self) -> CentreTable:
-        space, centres, origin = self.space, self.lists.centres, self.space.middle
-        if space.inner:
+        base, centres, origin = self.base, self.lists.centres, self.base.middle
+        if base.metric.inner:
             # A wide list can hold a large product wherever its centre is. One more column credits
-            # it with about what its best row adds: three deviations along any one direction.
-            credit = self.partition.radii[:, None] * min(1, 3 / math.sqrt(centres.shape[1]))
-            centres = space.xp.hstack([centres, credit])
-            origin = space.xp.hstack([origin, space.xp.zeros_like(credit[:1])])
-        return CentreTable(space, centres, origin)
+            # the list with about what its best row adds to the product.
+            share = min(1, BEST_ROW_DEVIATIONS / math.sqrt(centres.shape[1]))
+            credit = self._radii[:, None] * share
+            centres = base.xp.hstack([centres, credit])
+            origin = base.xp.hstack([origin, base.xp.zeros_like(credit[:1])])
+        return CentreTable(base, centres, origin)
 
-    @cached_property
-    def _lengths(self) -> Array:
-        space = self.space
-        return space.distances_to(space.xp.zeros_like(space.middle), "euclidean")
+    def ranked(self, queries: Space, rows: Array, count: int) -> tuple[Candidates, Array | None]:
+        """At least the `count` most promising lists for each query, and each query's local scale.
 
-    def ranked(self, rows: Array, count: int) -> tuple[Found, Array | None]:
-        """At least the `count` most promising lists for each of `rows`, and each row's yardstick.
-
-        That is the sum of its distances from a few near centres. A list's *remoteness* is its
-        centre's distance over the yardstick. A row deep inside a list sees it rise quickly, and
-        needs few probes. Inner products have no such measure.
+        A list's *distance ratio* is the query's distance from its centre, over that scale. For a
+        query deep inside a list the ratios rise quickly, so it needs few probes. Inner products
+        have no such measure.
         """
-        space = self.space
-        if space.inner:
-            queries = space.xp.hstack([space.x[rows], self._lengths[rows, None]])
-            every = space.xp.arange(len(rows), dtype=np.int32)
-            return self._centres.roughly_nearest(queries, every, count, inner=True), None
-        if len(self.lists) <= NEAREST_FEW[-1]:
-            return self._centres.nearest(space.x, rows, count), None
-        found = self._centres.nearest(space.x, rows, max(count, NEAREST_FEW[-1] + 1))
-        first, second, third = (column(found.scores, rank) for rank in NEAREST_FEW)
+        if self.base.metric.inner:
+            extended = queries.xp.hstack([queries.x[rows], queries.lengths[rows, None]])
+            every = queries.xp.arange(len(rows), dtype=np.int32)
+            return self._centres.roughly_nearest(extended, every, count, inner=True), None
+        if len(self.lists) <= SCALE_RANKS[-1]:
+            return self._centres.nearest(queries.x, rows, count), None
+        found = self._centres.nearest(queries.x, rows, max(count, SCALE_RANKS[-1] + 1))
+        first, second, third = (column(found.scores, rank) for rank in SCALE_RANKS)
         with np.errstate(over="ignore"):
             return found, first + second + third
 
-    def probes(self, rows: Array, count: int, reach: float | None = None) -> Array:
-        """The `count` best lists, with -1 for those whose remoteness is beyond `reach`."""
-        backend, (ranked, yardsticks) = self.space.backend, self.ranked(rows, count)
-        if self.space.inner or (reach is None and count == len(self.lists)):
+    def probes(self, queries: Space, rows: Array, count: int, max_ratio: float | None) -> Array:
+        """The `count` best lists, with -1 for those whose distance ratio is over `max_ratio`."""
+        backend, (ranked, scales) = self.base.backend, self.ranked(queries, rows, count)
+        if self.base.metric.inner or (max_ratio is None and count == len(self.lists)):
             return ranked.ids
         limits = None
-        if reach is not None and yardsticks is not None:
+        if max_ratio is not None and scales is not None:
             with np.errstate(over="ignore", invalid="ignore"):
-                limits = yardsticks * (reach * (1 + TIE))
-        # A row's twins are in its own list, which a later round or a cut may have put behind.
-        own = backend.take(self.partition.labels, rows)
+                limits = scales * (max_ratio * (1 + TIE))
+        # The copies of a row of the base are in its own list, which need not be its nearest.
+        own = backend.take(self.labels, rows) if queries is self.base else column(ranked.ids, 0)
         return backend.choose_probes(ranked, limits, own, count)

@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from knngraph.backends.protocol import Found
+from knngraph.backends.protocol import Candidates
 from knngraph.data.arrays import Array, to_device, to_host
 from knngraph.engine.centres import CentreTable
 from knngraph.engine.space import Space
 from knngraph.sampler import WeightedSampler
 
 ROWS_PER_CENTRE = 64
+"""The size of the training sample. Better centres would save less search than they cost."""
 ROUNDS_BY_CENTRES = {512: (3, 4), 2: (2, 2), 1: (1, 1)}
 """Rounds of seeding and of averaging. Few centres mean a short search, on which further rounds
 would save less than they cost."""
 FAR = 4
 """A row this many times the median distance from its centre does not belong there."""
+SEED_WEIGHT_QUANTILE = 0.75
+"""Seeds are drawn by squared distance, capped at this quantile so that outliers draw few."""
+MAY_BE_BLURRED = 0.03
+"""Training can afford this share of rows whose nearest centre is hidden by rounding."""
+QUANTILE_SAMPLE = 2048
+"""Quantiles are taken from about this many distances, on the host."""
 
 
 def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> Array:
@@ -26,12 +33,12 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
     def sampled(places: Array) -> Array:
         return backend.take(x, backend.take(sample, to_device(places, xp)))
 
-    def assign(centres: Array) -> tuple[Found, Array]:
+    def assign(centres: Array) -> tuple[Candidates, Array]:
         """Also some of the distances, on the host."""
         table = CentreTable(space, centres)
         found = table.roughly_nearest(x, sample, 1)
-        # Seeds lie on their centres. Training can afford a few more that rounding put there.
-        if np.mean((some := _some(found.scores[:, 0])) == 0) > len(centres) / size + 0.03:
+        # The seeds are at distance 0 by right, and other rows only because of rounding.
+        if np.mean((some := _some(found.scores[:, 0])) == 0) > len(centres) / size + MAY_BE_BLURRED:
             found = table.nearest(x, sample, 1)
             some = _some(found.scores[:, 0])
         return found, some
@@ -42,7 +49,7 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
     seeds = rng.choice(size, min(size, per_round), replace=False)
     while len(seeds) < count:
         found, some = assign(sampled(seeds))
-        if not (ceiling := _quantile(some, 0.75)):
+        if not (ceiling := _quantile(some, SEED_WEIGHT_QUANTILE)):
             break
         weights = (np.minimum(to_host(found.scores)[:, 0], ceiling) / ceiling) ** 2
         seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
@@ -60,7 +67,7 @@ def is_far(distances: Array) -> Array:
 
 
 def _some(distances: Array) -> Array:
-    return np.sort(to_host(distances[:: len(distances) // 2048 | 1]))
+    return np.sort(to_host(distances[:: len(distances) // QUANTILE_SAMPLE | 1]))
 
 
 def _far_limit(ordered: Array) -> float:

@@ -1,4 +1,4 @@
-"""Step 9, continued: the edges that let a search from one entry point reach every cluster.
+"""The edges that let a search from one entry point reach every cluster.
 
 A ring through all rows makes the graph strongly connected by construction. Long edges make it
 quick: each row links to its nearest of 2, 4, ... 128 random rows. A beam fills with the members of
@@ -9,25 +9,30 @@ import numpy as np
 
 from knngraph.backends.protocol import Lists
 from knngraph.data.arrays import Array, namespace, to_device
-from knngraph.engine.copies import Copies
+from knngraph.data.metrics import EUCLIDEAN
 from knngraph.engine.kmeans import is_far
 from knngraph.engine.space import Space
 
 NAVIGABLE_COPIES = 16
 """More copies of one row would fill a beam with ties, and end the search there."""
 ROWS_PER_DRAW, LEAST_DRAWS = 128, 256
-REMOTE_SAMPLE = 65_536
+"""A tile of rows shares one draw of random targets, which lets the scan find the nearest."""
+REMOTE_SAMPLE, LEAST_REMOTE_SHARE = 65_536, 1e-3
+"""Rows far from the bulk get edges of their own, unless they are rarer than this in a sample."""
 GROUPS_BY_DEGREE = {32: (2, 4, 8, 16, 32, 64, 128), 16: (4, 16, 64), 8: (16,), 0: ()}
+"""From each degree up, the sizes of the random groups. Navigation takes a quarter of the edges at
+most, since the near edges decide the recall."""
 
 
-def navigation_edges(space: Space, degree: int, seed: int) -> Array:
-    """For each row its ring edge, then its long edges."""
+def ring(space: Space, rows: Array, seed: int) -> Array:
+    """For each row of `space` that is among `rows`, the next on a ring through them all."""
     xp = space.xp
-    ring = xp.argsort(_noise(space, len(space), [seed, 0]), kind="stable").astype(np.int32)
-    onward = xp.empty_like(ring)
-    space.backend.put(onward, ring, xp.concatenate([ring[1:], ring[:1]]))
-    edges = long_edges(space, degree, [seed, 1], space.rows, space.rows)
-    return xp.vstack([onward[None], edges.T]).T
+    shuffled = space.backend.take(
+        rows, xp.argsort(_noise(space, len(rows), [seed, 0]), kind="stable")
+    )
+    onward = xp.zeros(len(space), np.int32)
+    space.backend.put(onward, shuffled, xp.concatenate([shuffled[1:], shuffled[:1]]))
+    return onward
 
 
 def long_edges(space: Space, degree: int, seed: list[int], rows: Array, targets: Array) -> Array:
@@ -50,8 +55,8 @@ def long_edges(space: Space, degree: int, seed: list[int], rows: Array, targets:
             continue
         members, drawn = drawn[: draws * size], drawn[draws * size :]
         starts = to_device(np.arange(draws + 1) * size, xp)
-        panel = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
-        found = backend.scan(space.x, queries, panel, probes, 1, space.inner)
+        packed = backend.view(space.x, Lists(space.x[:draws], starts, members, size))
+        found = backend.scan(space.x, queries, packed, probes, 1, space.metric.inner)
         backend.put(edges[column], shuffled, found.ids[:, 0])
     return edges.T
 
@@ -59,39 +64,23 @@ def long_edges(space: Space, degree: int, seed: list[int], rows: Array, targets:
 def _remote_rows(space: Space, sample: Array) -> Array:
     """Those far from the bulk of the data, unless they are rare. They are never the nearest of a
     random group, so the smallest groups give up their edges to them."""
-    only = space.xp.zeros((len(sample), 1), np.int32)
-    away = space.backend.refine(space.x, sample, space.middle, only, 1, "euclidean", False)
-    remote = space.backend.take(sample, space.xp.flatnonzero(is_far(away.distances[:, 0])))
-    return remote if 1000 * len(remote) > len(sample) else remote[:0]
+    away = space.distances_to(space.middle, sample, EUCLIDEAN)
+    remote = space.backend.take(sample, space.xp.flatnonzero(is_far(away)))
+    return remote if len(remote) > LEAST_REMOTE_SHARE * len(sample) else remote[:0]
 
 
-def entry_point(space: Space, middle: Array | None = None) -> int:
-    """The row nearest the `middle` from which the remote rows are judged."""
-    away = space.distances_to(space.middle if middle is None else middle, "euclidean")
-    return int(away.argmin())
-
-
-def attach_copies(space: Space, copies: Copies, edges: Array) -> Array:
-    """Extends `edges`, most needed first in each kept row, to all the rows of `space`.
-
-    A copy takes its original's edges. The first few of a group form a chain from the original, so a
-    search for it finds them. The rest form a binary tree that hangs from the kept row farthest from
-    its root: each can be reached, but no ordinary search wanders in.
-    """
-    xp, surplus, originals = space.xp, copies.surplus, copies.kept[copies.originals]
-    table = copies.spread(copies.kept[edges], space)
-    links, firsts, root = link_copies(surplus, originals)
-    wanted = xp.hstack([links, table[surplus]])
-    table[surplus] = space.backend.first_distinct(wanted, surplus, len(space), edges.shape[1])
-    table[originals[firsts], -1] = surplus[firsts]
-    if len(root):
-        away = space.distances_to(space.x[root], space.metric)[copies.kept]
-        table[int(copies.kept[away.argmax()]), -2] = root[0]
-    return table
+def entry_point(space: Space, rows: Array) -> int:
+    """The one of `rows` that is nearest to the middle of the data."""
+    return int(rows[int(space.distances_to(space.middle, rows, EUCLIDEAN).argmin())])
 
 
 def link_copies(surplus: Array, originals: Array) -> tuple[Array, Array, Array]:
-    """The edges that each copy needs, where each group starts, and the tree's root if any."""
+    """The edges that each surplus copy needs, where each group starts, and the tree's root if any.
+
+    The first few copies of a row form a chain from the original, so a search for it finds them.
+    All the other copies form one binary tree, which hangs from the row farthest from its root. They
+    can be reached, but no ordinary search wanders in. Each copy's last edge is to its original.
+    """
     xp = namespace(surplus)
     opens_group = xp.concatenate([xp.ones(1, np.bool_), originals[1:] != originals[:-1]])
     firsts = xp.flatnonzero(opens_group)

@@ -1,134 +1,187 @@
-"""Steps 4 to 8: each row's k nearest rows, at a recall that fresh samples have confirmed.
+"""Finds each query's k nearest rows, at a recall that fresh samples of the queries confirm."""
 
-Ordinary and outlying rows are separate strata. Each is calibrated, searched and verified alone, so
-the many cannot hide a failure on the few.
-"""
-
-import math
-from collections.abc import Callable
+import warnings
+from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
 
-import numpy as np
+from knngraph.data.metrics import METRICS
+from knngraph.engine import search_steps, sizing
+from knngraph.engine.copies import match_queries
+from knngraph.engine.indexing import IndexFacts, build_index
+from knngraph.engine.queue import QueueFacts, queue_queries
+from knngraph.engine.recall import Estimate
+from knngraph.engine.sampling import (
+    COPIES,
+    LEAST_SAMPLE,
+    ORDINARY,
+    OUTLYING,
+    Sampling,
+    plan_sampling,
+)
+from knngraph.engine.search import SearchParams
+from knngraph.engine.state import QUERIES
+from knngraph.errors import AuditError, RecallWarning
+from knngraph.parts.runner import Runner
+from knngraph.settings import MOST_CANDIDATES
 
-from knngraph.data.arrays import Array, to_device
-from knngraph.engine.calibrate import Calibration, Solved, solve
-from knngraph.engine.clock import Clock
-from knngraph.engine.recall import Estimate, row_recalls
-from knngraph.engine.search import Answers, Effort, Search
-from knngraph.settings import MOST_CANDIDATES, Settings
-
-LEAST_SAMPLE, LEAST_OUTLYING_SAMPLE, MOST_SAMPLE = 600, 300, 4000
-ROWS_PER_SAMPLED_ROW = 600
-MOST_RETRIES = 3
-OUTLYING_STRICTNESS = 3
-"""Outlying rows are of many kinds. With a third of the misses, any third meets the target."""
+WORTH_LONGER_LISTS = {"cpu": 0, "gpu": 200_000**2}
+"""From this many pairs, a search that turns exact saves more on long lists than they cost."""
+LEAST_CHECKED_QUERIES = 100 * LEAST_SAMPLE
+"""Direct differences are about a hundred times slower than an exact search. For fewer queries than
+this, checking a sample with them would take longer than answering all the queries."""
+WIDENING = 1.5
+"""After a missed target, the search gets this many times the probes or the candidates."""
 
 
 @dataclass(frozen=True)
-class Outcome:
-    effort: Effort
-    exact: bool
+class Searched:
+    """How one stratum was searched."""
+
+    params: SearchParams
+    is_exact: bool
+    recall: Estimate
+    work: Counter[str]
+    is_tuned: bool = False
+    """The user's flags may have kept the recall below the target."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What there is to report about a search. The neighbours stay in the run's tables."""
+
+    index: IndexFacts
+    queue: QueueFacts
+    strata: list[Searched]
+    """The ordinary queries, and then any outlying ones."""
     recall: Estimate
 
 
-class NeighborTable:
-    """Every row's neighbours. Their `distances` are kept only for a kNN graph."""
+def find_neighbors(run: Runner, index: IndexFacts) -> Findings:
+    queue = queue_queries(run, index.is_exact)
+    if QUERIES in run.task.inputs and not (index.is_exact or METRICS[run.settings.metric].inner):
+        with run.stage("prepare"):
+            run.once(match_queries)
+    searcher = StratumSearcher(run, index, queue)
+    strata = [searcher.search(ORDINARY, index.is_exact)]
+    if queue.sizes[OUTLYING]:
+        strata.append(searcher.search(OUTLYING, strata[0].is_exact))
+    recalls = [each.recall for each in strata]
+    if queue.sizes[COPIES] and run.settings.kind == "knn":
+        with run.stage("complete"):
+            run.each(search_steps.search, queue.parts_of(COPIES), params=None)
+        recalls.append(Estimate(queue.sizes[COPIES], 1.0, 0.0))
+    findings = Findings(searcher.index, queue, strata, Estimate.pooled(recalls))
+    _hold_to_target(run, findings)
+    return findings
 
-    most_sample = MOST_SAMPLE
 
-    def __init__(
-        self, search: Search, settings: Settings, clock: Clock, rng: np.random.Generator,
-        exhaustive: Callable[[], Search] | None = None,
-    ) -> None:  # fmt: skip
-        """`exhaustive` gives a search to go on with, should the larger stratum turn exact."""
-        self._search, self._settings, self._clock, self._rng = search, settings, clock, rng
-        self._exhaustive = exhaustive
+class StratumSearcher:
+    def __init__(self, run: Runner, index: IndexFacts, queue: QueueFacts) -> None:
+        self.index, self._run, self._queue, self._random = index, run, queue, index.random
 
-    @cached_property
-    def ids(self) -> Array:
-        return self._search.space.xp.empty((len(self._search.space), self._search.k), np.int32)
+    def search(self, stratum: int, exact: bool) -> Searched:
+        run, index, rows = self._run, self.index, self._queue.sizes[stratum]
+        most = sizing.most_calibration_rows(run.plan, index.lists, run.settings.k)
+        sampling = plan_sampling(run.settings, stratum, rows, index.pq_dim is not None, most)
+        searched = None
+        if sampling.verifications and not exact:
+            searched = self._approximately(stratum, sampling)
+        return searched or self._exactly(stratum)
 
-    @cached_property
-    def distances(self) -> Array | None:
-        xp = self._search.space.xp
-        return xp.empty(self.ids.shape, np.float32) if self._settings.kind == "knn" else None
-
-    def fill(self, rows: Array, effort: Effort) -> None:
-        self._clock.progress.stage("search", len(rows))
-        self._search.forget(rows)  # calibration leaves its own marks
-        self._search.answer(rows, effort, Answers(self.ids, self.distances), rows)
-
-    def fill_stratum(self, rows: Array, least_sample: int, exact: bool) -> Outcome:
-        search, settings = self._search, self._settings
-        fixed = settings.n_probes is not None or settings.refine_ratio is not None
-        minor = not fixed and 2 * len(rows) < len(search.space)
-        if minor:
-            stricter = 1 - (1 - settings.recall) / OUTLYING_STRICTNESS
-            settings = replace(settings, recall=stricter, pq_dim=None)
-        fixed |= settings.pq_dim is not None and search.index.codes is not None
-        size = max(least_sample, min(len(rows) // ROWS_PER_SAMPLED_ROW, self.most_sample))
-        # A smaller sample's interval would be too wide ever to confirm the target.
-        size = max(size, math.ceil(10 / max(1 - settings.recall, 1e-9)))
-        if fixed:
-            size = min(size, len(rows) // 2, self.most_sample)
-        # The samples are solved exactly, so there is little to save on a stratum that they cover.
-        if exact or not 0 < (4 if minor else 2) * size <= len(rows):
-            return self._fill_exactly(rows, least_sample)
-
-        # Disjoint samples: one to tune on, and a fresh one for each verification.
-        drawn = self._draw(rows, size * min(len(rows) // size, MOST_RETRIES + 2))
-        with self._clock.stage("calibrate"):
-            both = solve(search, drawn[: 2 * size])
-            effort = Calibration(search, both[:size], settings).effort()
-        sample, drawn = both[size:], drawn[2 * size :]
-        while not search.is_exact(effort):
-            self.fill(rows, effort)
-            recall = self._verify(sample, len(rows))
-            harder = None if recall.low >= settings.recall else self._harder(effort, recall)
-            if harder is None or (fixed and not len(drawn)):
-                return Outcome(effort, False, recall)
-            if not len(drawn):
-                break
-            with self._clock.stage("verify"):
-                effort, sample, drawn = harder, solve(search, drawn[:size]), drawn[size:]
-        return self._fill_exactly(rows, least_sample)
-
-    def _draw(self, rows: Array, count: int) -> Array:
-        space, drawn = self._search.space, self._rng.choice(len(rows), count, replace=False)
-        return space.backend.take(rows, to_device(drawn, space.xp))
-
-    def _verify(self, sample: Solved, rows: int) -> Estimate:
-        with self._clock.stage("verify"):
-            space = self._search.space
-            ids = space.backend.take(self.ids, sample.rows)
-            stored = space.nearest_of(sample.rows, ids, self._search.k)
-            return Estimate.of(row_recalls(stored.distances, sample.distances), rows)
-
-    def _fill_exactly(self, rows: Array, sample_size: int) -> Outcome:
-        larger = 2 * len(rows) >= len(self._search.space)
-        if larger and self._exhaustive:
-            self._search = self._exhaustive()
-        self.fill(rows, self._search.exact)
-        # The bounds prove each row, and the larger stratum's sample is the check on the bounds.
-        if not larger:
-            return Outcome(self._search.exact, True, Estimate(len(rows), 1.0, 0.0))
-        with self._clock.stage("verify"):
-            sample = solve(
-                self._search, self._draw(rows, min(len(rows), sample_size)), directly=True
+    def _approximately(self, stratum: int, sampling: Sampling) -> Searched | None:
+        """None if nothing short of an exact search has reached the target."""
+        run = self._run
+        with run.stage("calibrate"):
+            tuned = run.once(
+                search_steps.calibrate, stratum, sampling=sampling, random=self._random
             )
-        return Outcome(self._search.exact, True, self._verify(sample, len(rows)))
+        params, self._random = SearchParams(**tuned["params"]), tuned["random"]
+        for attempt in range(sampling.verifications):
+            if params.is_exact(self.index.lists):
+                break
+            # A second search of all the parts would be costly, so there the sample goes first.
+            searched = self._all_rows(stratum, params, attempt) if run.plan.whole else None
+            recall = searched.recall if searched else self._sample_only(stratum, params, attempt)
+            wider = self._wider(params, recall, sampling)
+            if wider is None or (sampling.is_tuned and attempt == sampling.verifications - 1):
+                searched = searched or self._all_rows(stratum, params, attempt)
+                return replace(searched, is_tuned=sampling.is_tuned)
+            params = wider
+        return None
 
-    def _harder(self, effort: Effort, recall: Estimate) -> Effort | None:
-        """More of whatever the user left free, or None if that cannot reach the target."""
-        settings, lists = self._settings, self._search.exact.probes
-        if settings.n_probes is not None:
+    def _exactly(self, stratum: int) -> Searched:
+        run, rows = self._run, self._queue.sizes[stratum]
+        has_short_lists = not (self.index.is_exact or run.settings.n_lists)
+        is_large = (
+            self.index.rows * sum(self._queue.sizes[:COPIES]) >= WORTH_LONGER_LISTS[run.plan.device]
+        )
+        if stratum == ORDINARY and run.plan.whole and has_short_lists and is_large:
+            self.index = build_index(run, exact=True)
+        params = SearchParams.exact(self.index.lists, run.settings.k)
+        work, recall = self._search(stratum, params), Estimate(rows, 1.0, 0.0)
+        # The scan's bounds prove each answer. A sample of the ordinary rows checks the bounds.
+        if stratum == ORDINARY and (
+            QUERIES not in run.task.inputs or rows >= LEAST_CHECKED_QUERIES
+        ):
+            with run.stage("verify"):
+                recall = Estimate(**run.once(search_steps.verify_exact, stratum))
+        return Searched(params, True, recall, work)
+
+    def _all_rows(self, stratum: int, params: SearchParams, attempt: int) -> Searched:
+        work = self._search(stratum, params)
+        with self._run.stage("verify"):
+            recall = Estimate(**self._run.once(search_steps.verify, stratum, attempt))
+        return Searched(params, False, recall, work)
+
+    def _sample_only(self, stratum: int, params: SearchParams, attempt: int) -> Estimate:
+        with self._run.stage("calibrate"):
+            return Estimate(**self._run.once(search_steps.preview, stratum, attempt, params=params))
+
+    def _search(self, stratum: int, params: SearchParams) -> Counter[str]:
+        run, parts = self._run, self._queue.parts_of(stratum)
+        if run.plan.whole:  # The search then reports its own progress and its finer stages.
+            run.progress.stage("search", self._queue.sizes[stratum])
+        with nullcontext() if run.plan.whole else run.stage("search"):
+            records = run.each(search_steps.search, parts, params=params)
+        return sum((Counter(record["work"]) for record in records), Counter())
+
+    def _wider(
+        self, params: SearchParams, recall: Estimate, sampling: Sampling
+    ) -> SearchParams | None:
+        """More of whatever the user left free. None if the target is met, or cannot be."""
+        settings, lists = sampling.settings, self.index.lists
+        if recall.low >= settings.recall or settings.n_probes is not None:
             return None
-        probes = effort.probes if effort.reach else min(effort.probes * 3 // 2 + 1, lists)
-        harder = replace(effort, probes=probes, reach=None)
-        if settings.refine_ratio is not None:
-            nearly = 1 - recall.mean < 1.5 * (1 - settings.recall)
-            return harder if nearly and harder != effort else None
-        if effort.coded:
-            return replace(harder, candidates=min(effort.candidates * 3 // 2, MOST_CANDIDATES))
-        return replace(self._search.exact, probes=harder.probes)
+        probes = (
+            params.probes if params.max_ratio else min(int(WIDENING * params.probes) + 1, lists)
+        )
+        wider = replace(params, probes=probes, max_ratio=None)
+        if settings.refine_ratio is not None:  # More probes can then mend only a near miss.
+            is_near = 1 - recall.mean < WIDENING * (1 - settings.recall)
+            return wider if is_near and wider != params else None
+        if params.coded:
+            return replace(
+                wider, candidates=min(int(WIDENING * params.candidates), MOST_CANDIDATES)
+            )
+        return replace(SearchParams.exact(lists, settings.k), probes=probes)
+
+
+def _hold_to_target(run: Runner, findings: Findings) -> None:
+    """A missed target is a warning if the user's flags explain it, and otherwise a failure."""
+    target = run.settings.recall
+    missed = [each for each in findings.strata if each.recall.mean < target]
+    if not missed:
+        return
+    run.check_inputs()
+    worst = min(each.recall.mean for each in missed)
+    apart = f" ({worst:.3f} on the outlying rows)" if worst < findings.strata[0].recall.mean else ""
+    measured = f"{findings.recall.mean:.3f}{apart}"
+    fact = f"the measured recall is {measured}, short of the target of {target:g}"
+    if not all(each.is_tuned for each in missed):
+        raise AuditError(
+            f"{fact}, so the result was discarded. This is a fault in knngraph or the hardware: "
+            "try another --device."
+        )
+    advice = "Raise --n-probes, --pq-dim or --refine-ratio, or leave them to the build."
+    warnings.warn(f"{fact}. {advice}", RecallWarning, stacklevel=2)

@@ -9,6 +9,7 @@ from knngraph.data.arrays import Array, to_host
 from knngraph.engine.space import TIE
 
 Z = 1.96
+"""A 95% interval spans this many standard errors on each side."""
 
 
 def row_recalls(distances: Array, true_distances: Array) -> Array:

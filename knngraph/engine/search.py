@@ -1,36 +1,50 @@
-"""Steps 5 to 7: scan, refine, and go back for every row whose answer is short or in doubt.
+"""Scans, refines, and goes back for every query whose answer is short or in doubt.
 
-A row moves to a finer panel only on its own evidence: from codes to fp16 if their order said little
-about the true one; then, if rounding could have hidden a neighbour, to many more candidates, and
-last to direct differences.
+A query moves to a finer scan only on its own evidence. It goes from the codes to 16-bit residuals
+if the codes' order said little about the true one. If rounding could then have hidden a neighbour,
+it gets many more candidates, and last of all direct differences.
 """
 
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.backends.protocol import Found, Panel, Refined
-from knngraph.data.arrays import Array, column, count_true, spans, to_device
-from knngraph.engine.clock import Clock
+from knngraph.backends.protocol import Candidates, PackedLists, Refined
+from knngraph.data.arrays import Array, column, count_true, spans
 from knngraph.engine.index import Index
-from knngraph.engine.space import TIE
+from knngraph.engine.space import TIE, PagedSpace, Space
+from knngraph.parts.clock import Clock
+from knngraph.progress import Progress
+from knngraph.settings import MOST_CANDIDATES
 
 WIDE_CANDIDATES = 512
+"""The scan's buffers hold this many anyway, so a second try with them costs little."""
+GROWTH = 4
+"""A second try gets this many times the probes or candidates, so that a third is seldom needed."""
+LATE_SHARE = 1 / 8
+"""If more of a query's neighbours came from its last quarter of candidates, more lie beyond."""
 
 
 @dataclass(frozen=True)
-class Effort:
+class SearchParams:
     probes: int
     candidates: int
     coded: bool
     rescan: bool = True
-    """Whether a row in doubt may go on to a finer panel."""
-    reach: float | None = None
-    """Lists more remote than this (see `Index.ranked`) are left out of the probes."""
+    """Whether a query in doubt may go on to a finer scan."""
+    max_ratio: float | None = None
+    """Lists with a larger distance ratio (see `Index.ranked`) are left out of the probes."""
     direct: bool = False
     """Whether the scan takes direct differences, which leave no doubt."""
+
+    @classmethod
+    def exact(cls, lists: int, k: int) -> "SearchParams":
+        """Every list, and so many candidates that the last one's bound clears the k-th."""
+        return cls(lists, k + k // 8 + 12, coded=False)
+
+    def is_exact(self, lists: int) -> bool:
+        return self == SearchParams(lists, self.candidates, coded=False)
 
 
 class Answers(NamedTuple):
@@ -38,138 +52,156 @@ class Answers(NamedTuple):
     distances: Array | None
 
 
-class Mark(IntEnum):
-    SHORT = 0
-    RESCANNED = 1
-    EXACT = 2
+class Work:
+    """Counts what a search has done, for the summary and the progress bar."""
+
+    def __init__(self, queries: Space, progress: Progress) -> None:
+        self.scanned_pairs, self.progress, self._queries = 0, progress, queries
+        self._marks: dict[str, Array] = {}
+
+    def mark(self, name: str, rows: Array) -> None:
+        xp = self._queries.xp
+        if name not in self._marks:
+            self._marks[name] = xp.zeros(len(self._queries), np.bool_)
+        self._queries.backend.put(self._marks[name], rows, xp.full(len(rows), True))
+
+    def counts(self) -> dict[str, int]:
+        marked = {name: count_true(marks) for name, marks in self._marks.items()}
+        return marked | {"scanned_pairs": self.scanned_pairs}
 
 
 class Search:
-    """Finds k neighbours for rows of an index's space, and marks what each of them needed."""
+    """Finds the k nearest rows of an index's base to rows of `queries`."""
 
-    def __init__(self, index: Index, k: int, clock: Clock) -> None:
-        self.index, self.space, self.k, self._clock = index, index.space, k, clock
-        self._marks: dict[Mark, Array] = {}
-        self.scanned_pairs = 0
-        self._sizes = to_device(np.append(index.partition.sizes, 0), self.space.xp)
-        # The row itself, and enough beyond the k-th for its lower bound to clear it.
-        self.exact = Effort(len(index.lists), k + k // 8 + 12, coded=False)
+    def __init__(
+        self, index: Index, queries: Space, k: int, skip_self: bool, clock: Clock | None = None,
+        work: Work | None = None,
+    ) -> None:  # fmt: skip
+        """With `skip_self`, the queries are the base, and no row is its own neighbour."""
+        self.index, self.queries, self.k, self._skip_self = index, queries, k, skip_self
+        self.backend, self.metric, self.xp = index.base.backend, index.base.metric, queries.xp
+        self.exact = SearchParams.exact(len(index.lists), k)
+        self._clock, self._work = clock or Clock(), work
 
-    def is_exact(self, effort: Effort) -> bool:
-        return replace(effort, candidates=self.exact.candidates) == self.exact
-
-    def gathered(
-        self, rows: Array, effort: Effort, probes: Array | None = None
+    def answers(
+        self, rows: Array, params: SearchParams, probes: Array | None = None
     ) -> tuple[Array, Array]:
-        xp = self.space.xp
-        ids, distances = (xp.empty((len(rows), self.k), dtype) for dtype in (np.int32, np.float32))
-        places = xp.arange(len(rows), dtype=np.int32)
-        self.answer(rows, effort, Answers(ids, distances), places, probes)
+        """The ids and the distances for the queries `rows`."""
+        shape = len(rows), self.k
+        ids, distances = self.xp.empty(shape, np.int32), self.xp.empty(shape, np.float32)
+        places = self.xp.arange(len(rows), dtype=np.int32)
+        self._answer(rows, params, Answers(ids, distances), places, probes)
         return ids, distances
 
-    def answer(
-        self, rows: Array, effort: Effort, table: Answers, places: Array,
-        probes: Array | None = None,
-    ) -> None:  # fmt: skip
-        """Write the neighbours of `rows` into those `places` of `table`.
+    def fill(self, rows: Array, params: SearchParams, table: Answers, places: Array) -> None:
+        """Write the answers for the queries `rows` into those `places` of `table`."""
+        self._answer(rows, params, table, places, None, self._work)
 
-        The few rows that need more wait for the last batch, since a pass costs much even for few.
+    def scan(self, rows: Array, packed: PackedLists, probes: Array, keep: int) -> Candidates:
+        return self.backend.scan(self.queries.x, rows, packed, probes, keep, self.metric.inner)
+
+    def refine(self, rows: Array, candidates: Array) -> Refined:
+        queries, base = self.queries.x, self.index.base.x
+        return self.backend.refine(
+            queries, rows, base, candidates, self.k, self.metric, self._skip_self
+        )
+
+    def probes(self, rows: Array, params: SearchParams) -> Array:
+        with self._clock.timing("probe"):
+            return self.index.probes(self.queries, rows, params.probes, params.max_ratio)
+
+    def _answer(
+        self, rows: Array, params: SearchParams, table: Answers, places: Array,
+        probes: Array | None, counted: Work | None = None,
+    ) -> None:  # fmt: skip
+        """The few queries that need more wait for the last batch, since any pass has a high cost.
+
+        Only the first pass is `counted`.
         """
-        xp, take, batches = self.space.xp, self.space.backend.take, self._batches(len(rows), effort)
+        xp, take, batches = self.xp, self.backend.take, self._batches(len(rows), params)
         if probes is None and len(batches) == 1:
-            probes = self._probes(rows, effort)
-        doubts, shorts = xp.zeros((2, len(rows)), np.bool_)
+            probes = self.probes(rows, params)
+        in_doubt, is_short = xp.zeros((2, len(rows)), np.bool_)
         for batch in batches:
+            # A paged backend recognises the very array whose vectors it has just loaded.
             some = rows[batch] if len(batches) > 1 else rows
-            own = self._probes(some, effort) if probes is None else probes[batch]
-            self._attempt(some, own, effort, table, places[batch], doubts[batch], shorts[batch])
+            own = self.probes(some, params) if probes is None else probes[batch]
+            self._attempt(some, own, params, table, places[batch], in_doubt[batch], is_short[batch])
+            if counted:
+                counted.scanned_pairs += int(take(self.index.sizes_on_device, own).sum())
+                counted.progress.advance(len(some))
             del own
 
-        with self._clock.part("complete"):
-            if self.is_exact(effort):
-                self._mark(Mark.EXACT, rows)
-            if len(again := xp.flatnonzero(doubts)):
+        with self._clock.timing("complete"):
+            if params.is_exact(self.exact.probes):
+                self._mark("exact_rows", rows)
+            if len(again := xp.flatnonzero(in_doubt)):
                 doubted, kept = take(rows, again), None if probes is None else take(probes, again)
-                self._mark(Mark.RESCANNED, doubted)
-                self.answer(doubted, self._finer(effort), table, take(places, again), kept)
-            further = replace(effort, probes=min(4 * effort.probes, self.exact.probes), reach=None)
-            if further != effort and len(again := xp.flatnonzero(shorts)):
+                self._mark("rescanned_rows", doubted)
+                self._answer(doubted, self._finer(params), table, take(places, again), kept)
+            more_probes = min(GROWTH * params.probes, self.exact.probes)
+            further = replace(params, probes=more_probes, max_ratio=None)
+            if further != params and len(again := xp.flatnonzero(is_short)):
                 short = take(rows, again)
-                self._mark(Mark.SHORT, short)
-                self.answer(short, further, table, take(places, again))
+                self._mark("short_rows", short)
+                self._answer(short, further, table, take(places, again), None)
 
-    def _batches(self, count: int, effort: Effort) -> list[slice]:
-        per_row = 16 * effort.probes + 8 * (effort.candidates + self.k)
-        per_row += 3 * self.space.x[0].nbytes if self.space.inner else 0
-        batches = -(-count // max(1, self.space.batch_rows(per_row)))
+    def _batches(self, count: int, params: SearchParams) -> list[slice]:
+        row_bytes = 16 * params.probes + 8 * (params.candidates + self.k)
+        row_bytes += 3 * self.queries.row_bytes * self.metric.inner  # `Index.ranked` copies them.
+        batches = -(-count // max(1, self.queries.batch_rows(row_bytes)))
         return list(spans(count, -(-count // max(1, batches))))
 
-    def _probes(self, rows: Array, effort: Effort) -> Array:
-        with self._clock.part("probe"):
-            return self.index.probes(rows, effort.probes, effort.reach)
-
     def _attempt(
-        self, rows: Array, probes: Array, effort: Effort, table: Answers, places: Array,
-        doubts: Array, shorts: Array,
+        self, rows: Array, probes: Array, params: SearchParams, table: Answers, places: Array,
+        in_doubt: Array, is_short: Array,
     ) -> None:  # fmt: skip
-        """One scan and refine, which sets the two masks. A short row is never in doubt."""
-        index, clock, backend = self.index, self._clock, self.space.backend
-        if not clock.running:
-            self.scanned_pairs += int(backend.take(self._sizes, probes).sum())
-        with clock.part("scan"):
-            panel = (
-                index.direct if effort.direct else index.coded if effort.coded else index.narrowed
+        """One scan and refine, which sets the two masks."""
+        index = self.index
+        with self._clock.timing("scan"):
+            packed = (
+                index.direct if params.direct else index.coded if params.coded else index.narrowed
             )
-            found = self.scan(rows, panel, probes, effort.candidates)
-        with clock.part("refine"):
-            best = self.space.nearest_of(rows, found.ids, self.k)
-            backend.put(table.ids, places, best.ids)
+            found = self.scan(rows, packed, probes, params.candidates)
+        with self._clock.timing("refine"):
+            best = self.refine(rows, found.ids)
+            self.backend.put(table.ids, places, best.ids)
             if table.distances is not None:
-                backend.put(table.distances, places, best.distances)
-            if effort.rescan:
-                doubts |= (self.coarse if effort.coded else self._unproven)(found, best)
-            shorts |= best.ids[:, -1] < 0
-        if not clock.running:
-            clock.progress.advance(len(rows))
+                self.backend.put(table.distances, places, best.distances)
+            if params.rescan:
+                in_doubt |= (self.too_coarse if params.coded else self._unproven)(found, best)
+            is_short |= best.ids[:, -1] < 0
 
-    def _mark(self, mark: Mark, rows: Array, value: bool = True) -> None:
-        if mark not in self._marks:
-            self._marks[mark] = self.space.xp.zeros(len(self.space), np.bool_)
-        self.space.backend.put(self._marks[mark], rows, self.space.xp.full(len(rows), value))
+    def _mark(self, name: str, rows: Array) -> None:
+        if self._work:
+            self._work.mark(name, rows)
 
-    def forget(self, rows: Array) -> None:
-        for mark in self._marks:
-            self._mark(mark, rows, False)
+    def too_coarse(self, found: Candidates, best: Refined) -> Array:
+        """Marks the queries for which the codes said little about the true order."""
+        in_doubt = best.late > int(LATE_SHARE * self.k)
+        if self.metric.inner:
+            return in_doubt
+        # The codes' error shows in how far the best score lies beyond the nearest row, which is
+        # the query itself if it is in the base. An error over the k-th distance hides the order.
+        first, kth = self.metric.distances(column(found.scores, 0)), column(best.distances, -1)
+        if not self._skip_self:
+            first = first - column(best.distances, 0)
+        return (in_doubt | (first > kth)) & (kth > 0)
 
-    def marked(self) -> list[int]:
-        """How many rows bear each `Mark`."""
-        return [count_true(self._marks[mark]) if mark in self._marks else 0 for mark in Mark]
-
-    def scan(self, rows: Array, panel: Panel, probes: Array, keep: int) -> Found:
-        return self.space.backend.scan(self.space.x, rows, panel, probes, keep, self.space.inner)
-
-    def coarse(self, found: Found, best: Refined) -> Array:
-        """Rows whose codes said little. Many winners among the last candidates mean that more lie
-        beyond; so does a code that puts even the row itself beyond its k-th neighbour."""
-        doubts = best.late > self.k // 8
-        if self.space.inner:
-            return doubts
-        first, kth = self._as_distance(column(found.scores, 0)), column(best.distances, -1)
-        return (doubts | (first > kth)) & (kth > 0)
-
-    def _as_distance(self, scores: Array) -> Array:
-        return scores * scores / 2 if self.space.metric == "cosine" else scores
-
-    def _unproven(self, found: Found, best: Refined) -> Array:
-        """Rows for which something that the scan left out could be nearer than the k-th."""
-        bound, kth = self._as_distance(column(found.scores, -1)), column(best.distances, -1)
+    def _unproven(self, found: Candidates, best: Refined) -> Array:
+        """Marks the queries for which the scan may have left out a row nearer than the k-th."""
+        bound, kth = self.metric.distances(column(found.scores, -1)), column(best.distances, -1)
         beyond = kth * (1 - TIE) > bound
-        return beyond & (kth * (1 + TIE) > bound) if self.space.inner else beyond
+        return beyond & (kth * (1 + TIE) > bound) if self.metric.inner else beyond
 
-    def _finer(self, effort: Effort) -> Effort:
-        """What a row that `effort` left in doubt gets next."""
-        if effort.coded:
-            return replace(effort, coded=False, candidates=self.exact.candidates)
-        if effort.candidates < (wide := max(WIDE_CANDIDATES, 4 * self.k)):
-            return replace(effort, candidates=wide)
-        return replace(effort, candidates=self.exact.candidates, rescan=False, direct=True)
+    def _finer(self, params: SearchParams) -> SearchParams:
+        """What a query that `params` left in doubt gets next."""
+        if params.coded:
+            # A paged base would load the vectors of every list probed, so more codes come first.
+            wide = min(GROWTH * self.exact.candidates, MOST_CANDIDATES)
+            if isinstance(self.index.base, PagedSpace) and params.candidates < wide:
+                return replace(params, candidates=wide)
+            return replace(params, coded=False, candidates=self.exact.candidates)
+        if params.candidates < (wide := max(WIDE_CANDIDATES, GROWTH * self.k)):
+            return replace(params, candidates=wide)
+        return replace(params, candidates=self.exact.candidates, rescan=False, direct=True)

@@ -1,28 +1,36 @@
-"""The vectors in the form that every stage searches."""
+"""Vectors, with the backend and the metric under which they are searched."""
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from knngraph.backends.paged.backend import PagedBackend
 from knngraph.backends.protocol import Backend, Lists, Refined
 from knngraph.data.arrays import Array, to_device, to_host
-from knngraph.settings import MetricName
+from knngraph.data.metrics import EUCLIDEAN, Metric
 
 TIE = 1e-6
-"""Distances this close, relatively, are equal."""
-
-_BATCH_BYTES = {"gpu": 900 << 20, "cpu": 256 << 20}
+"""Distances that differ by less than this share are equal: float32 holds little more."""
+MEDIAN_SAMPLE_ROWS = 127
+"""The median only has to lie among the rows, so a small sample will do."""
+BATCH_BYTES = {"gpu": 900 << 20, "cpu": 256 << 20}
+"""Larger batches are no quicker."""
+BATCHES_IN_FREE_MEMORY = 8
+"""A batch's tables take at most one in this many of the free bytes, since the scan needs more."""
+PAGED_BATCH_SHARE = 0.45
+"""The share of a part's memory for a batch. The rest holds the block of lists being scanned."""
 
 
 @dataclass(frozen=True)
 class Space:
-    """Under cosine the rows of `x` have length 1, and the search is Euclidean."""
-
     backend: Backend
     x: Array
-    metric: MetricName
+    """The converted vectors. Under cosine they have length 1."""
+    metric: Metric
+    zero_rows: Array | None = None
+    """Marks the rows that were zero, if any row of the base or the queries was, under cosine."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -32,8 +40,8 @@ class Space:
         return self.backend.xp
 
     @property
-    def inner(self) -> bool:
-        return self.metric == "inner-product"
+    def row_bytes(self) -> int:
+        return int(self.x.shape[1] * self.x.itemsize)
 
     @cached_property
     def rows(self) -> Array:
@@ -42,8 +50,12 @@ class Space:
     @cached_property
     def middle(self) -> Array:
         """The coordinate-wise median of a sample, as one row. Outliers do not move it."""
-        sample = np.sort(to_host(self.x[:: max(1, len(self) // 127)]), axis=0)
+        sample = np.sort(to_host(self.x[:: max(1, len(self) // MEDIAN_SAMPLE_ROWS)]), axis=0)
         return to_device(sample[None, len(sample) // 2], self.xp)
+
+    @cached_property
+    def lengths(self) -> Array:
+        return self.distances_to(self.xp.zeros_like(self.x[:1]), self.rows, EUCLIDEAN)
 
     @cached_property
     def shuffles(self) -> dict[int, Lists]:
@@ -52,14 +64,30 @@ class Space:
 
     @cached_property
     def _batch_bytes(self) -> int:
-        return min(self.backend.free_memory() // 8, _BATCH_BYTES[self.backend.name])
+        free = self.backend.free_memory()
+        return min(free // BATCHES_IN_FREE_MEMORY, BATCH_BYTES[self.backend.name])
 
     def batch_rows(self, bytes_per_row: int) -> int:
+        """How many rows to work on at a time, if each needs so many bytes."""
         return self._batch_bytes // bytes_per_row
 
     def nearest_of(self, rows: Array, candidates: Array, k: int) -> Refined:
+        """For each of `rows`, the k nearest of its candidates, without the row itself."""
         return self.backend.refine(self.x, rows, self.x, candidates, k, self.metric, skip_own=True)
 
-    def distances_to(self, point: Array, metric: MetricName) -> Array:
-        only = self.xp.zeros((len(self), 1), np.int32)
-        return self.backend.refine(self.x, self.rows, point, only, 1, metric, False).distances[:, 0]
+    def distances_to(self, point: Array, rows: Array, metric: Metric) -> Array:
+        """From each of `rows` to `point`, which is a matrix of one row."""
+        only = self.xp.zeros((len(rows), 1), np.int32)
+        return self.backend.refine(self.x, rows, point, only, 1, metric, False).distances[:, 0]
+
+
+@dataclass(frozen=True)
+class PagedSpace(Space):
+    """Every batch loads the lists that it probes, so batches are as large as memory allows."""
+
+    k: int = 0
+
+    def batch_rows(self, bytes_per_row: int) -> int:
+        merged, loaded = 8 * self.k, self.row_bytes * (self.x.whole is None)
+        memory = cast(PagedBackend, self.backend).memory
+        return int(PAGED_BATCH_SHARE * memory / (bytes_per_row + merged + loaded))

@@ -1,27 +1,20 @@
 """Our own graph file: HDF5, laid out as docs/formats.md describes."""
 
 import json
-import os
-from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, get_args
 
 import h5py
 import numpy as np
 
-from knngraph.data.arrays import COPIED_BYTES, Array, spans, staged
 from knngraph.errors import InputError
+from knngraph.formats.blocks import Blocks, write_hdf5
 from knngraph.formats.h5arrays import open_array, text_attribute
-from knngraph.formats.h5output import hdf5_output
 from knngraph.formats.mapping import DamagedFile
 from knngraph.formats.stored import StoredGraph
 from knngraph.settings import Kind, MetricName
 
 FORMAT_VERSION = 1
-
-Run = tuple[slice, Array, Array]
-"""Some consecutive rows, their ids and their distances."""
 
 
 def is_graph_file(file: h5py.File) -> bool:
@@ -54,40 +47,18 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 
 def write_graph(path: Path, graph: StoredGraph) -> None:
-    ids, distances = graph.neighbors, graph.distances
-    assert distances is not None
-    runs = spans(max(1, len(ids)), COPIED_BYTES // max(1, ids[:1].nbytes))
-    write_runs(path, graph, ids.shape, ((rows, ids[rows], distances[rows]) for rows in runs))
+    write_blocks(path, Blocks.of(graph.neighbors, graph.distances), graph.build, graph)
 
 
-def write_runs(path: Path, graph: StoredGraph, shape: tuple[int, ...], runs: Iterable[Run]) -> None:
-    """Write `graph` with these rows. One run is made while the one before is written, and the
-    disk takes the earlier ones meanwhile."""
-    with hdf5_output(path) as file, path.open("rb+") as raw, ThreadPoolExecutor(2) as pool:
-
-        def write(rows: slice, *arrays: Array) -> None:
-            for name, array in zip(("neighbors", "distances"), arrays, strict=True):
-                file.require_dataset(name, shape, array.dtype)[rows] = array
-
-        writing = flushing = pool.submit(os.fsync, raw)
-        for rows, ids, distances in runs:
-            arrays = staged(ids), staged(distances)
-            writing.result()
-            writing = pool.submit(write, rows, *arrays)
-            if flushing.done():
-                flushing.result()
-                flushing = pool.submit(os.fsync, raw)
-        for task in writing, flushing:
-            task.result()
-        file.attrs.update(
-            format_version=FORMAT_VERSION,
-            kind=graph.kind,
-            metric=graph.metric,
-            fingerprint=graph.fingerprint,
-            build=json.dumps(graph.build),
-        )
-        if graph.entry_point is not None:
-            file.attrs["entry_point"] = np.int64(graph.entry_point)
+def write_blocks(path: Path, blocks: Blocks, summary: dict[str, Any], graph: StoredGraph) -> None:
+    """Write `graph` with these rows and this summary in place of its own."""
+    attributes = {
+        "format_version": FORMAT_VERSION,
+        "kind": graph.kind,
+        "metric": graph.metric,
+        "fingerprint": graph.fingerprint,
+    } | ({} if graph.entry_point is None else {"entry_point": np.int64(graph.entry_point)})
+    write_hdf5(path, blocks, lambda: attributes | {"build": json.dumps(summary)})
 
 
 def _choice(file: h5py.File, name: str, choices: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Builds in parts: for data larger than memory, for builds that resume, and for many workers."""
+"""Runs the steps of a job, in one part or in many. Nothing here knows what the steps compute."""

@@ -1,47 +1,43 @@
 """Runs the steps on a Dask cluster. Only names and small facts travel: arrays go through files."""
 
+import functools
 import importlib
-import logging
 import os
 import secrets
-import signal
 import socket
 import tempfile
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from knngraph.backends.choice import choose_backend, gpu_obstacle, machine_failures
+from knngraph.backends.choice import choose_backend, machine_failures
 from knngraph.data.fingerprint import fingerprint
+from knngraph.data.inputs import open_dataset
 from knngraph.errors import InputError, MachineError
-from knngraph.formats.table import read_vectors
-from knngraph.graph import Graph
-from knngraph.parts import output
-from knngraph.parts.resources import Files, limited
-from knngraph.parts.signals import handled
-from knngraph.parts.site import Job, Site
-from knngraph.parts.steps import perform
-from knngraph.parts.store import Piece
+from knngraph.parts.local import Call, perform
+from knngraph.parts.local_cluster import local_cluster, take_own_share
+from knngraph.parts.store import Record
+from knngraph.parts.workspace import Task, Workspace
 from knngraph.progress import Progress
 from knngraph.settings import Device
 from knngraph.version import VERSION
 
-PATIENCE = 5  # seconds
-LOOPBACK = "127.0.0.1"
-NO_WORKERS = "the cluster has lost all its workers. The build goes on when you start some."
+PATIENCE = 5
+"""Seconds to wait for a scheduler or for its first worker. Either answers at once if it is up."""
+NO_WORKERS = "the cluster has lost all its workers. The job goes on when you start some."
 
 
-class Order(NamedTuple):
-    """What every task of one run carries."""
+class Assignment(NamedTuple):
+    """What a worker needs in order to join a run. Every Dask task carries it."""
 
     run: str
-    job: Job
-    files: Files | None
+    workspace_type: type[Workspace]
+    task: Task
 
 
 @contextmanager
@@ -51,7 +47,9 @@ def connect(address: str, device: Device) -> Iterator["Cluster"]:
     except ImportError as error:
         raise InputError("--scheduler needs Dask: pip install 'knngraph[dask]'") from error
     with ExitStack() as stack:
-        local = stack.enter_context(_local(distributed, device)) if address == "local" else None
+        local = (
+            stack.enter_context(local_cluster(distributed, device)) if address == "local" else None
+        )
         try:
             if not local:  # a client that is given a malformed address hangs when it closes
                 distributed.comm.get_address_host_port(address)
@@ -77,42 +75,6 @@ def connect(address: str, device: Device) -> Iterator["Cluster"]:
             raise MachineError(
                 f"the cluster at {address} was lost. With --work-dir, the same command resumes."
             ) from error
-        finally:
-            with suppress(OSError, RuntimeError):  # a lost cluster has nothing to release
-                client.run(_leave, on_error="ignore")
-
-
-def _local(distributed: Any, device: Device) -> Any:
-    """One worker for each GPU, or else two that share the cores."""
-    if device != "cpu" and gpu_obstacle() is None:
-        import cupy
-
-        count = cupy.cuda.runtime.getDeviceCount()
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(count)))
-        environments = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible.split(",")[:count]]
-    else:
-        import numba
-
-        environments = 2 * [{"NUMBA_NUM_THREADS": str(max(1, numba.get_num_threads() // 2))}]
-    place = {"host": LOOPBACK, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0"}
-    # Dask would count the pages of mapped files against a worker's own limit.
-    worker = place | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL}
-    try:
-        # The workers inherit this deafness to Ctrl-C, and so leave it to the client to stop them.
-        with handled(signal.SIGINT, signal.SIG_IGN), handled(signal.SIGTERM, signal.SIG_DFL):
-            return distributed.SpecCluster(
-                {
-                    number: {"cls": distributed.Nanny, "options": worker | {"env": environment}}
-                    for number, environment in enumerate(environments)
-                },
-                {"cls": distributed.Scheduler, "options": place},
-                silence_logs=logging.CRITICAL,
-            )
-    except RuntimeError as error:
-        raise MachineError(
-            f"the local workers did not start ({error}). In a script, build under "
-            '`if __name__ == "__main__":`.'
-        ) from error
 
 
 class Cluster:
@@ -136,25 +98,36 @@ class Cluster:
         hardware = Counter(worker["hardware"] for worker in workers)
         self.hardware = "; ".join(f"{count} x {name}" for name, count in hardware.items())
 
-    def start(self, job: Job, files: Files | None, mark: str, plan: Path) -> None:
-        """Check that every worker sees the same data, and files that this process has just made."""
-        self._order = Order(secrets.token_hex(8), job, files)
-        beside = files.output.resolve().parent if files else plan.parent
-        with tempfile.NamedTemporaryFile(prefix=".knngraph-", dir=beside) as probe:
-            problems = self._client.run(_look, files, mark, [plan, Path(probe.name)])
+    @contextmanager
+    def working_on(
+        self, workspace_type: type[Workspace], task: Task, folders: list[Path]
+    ) -> Iterator["Cluster"]:
+        """Check that every worker sees the same data and can write to `folders`."""
+        with ExitStack() as stack:
+            probes = [
+                stack.enter_context(tempfile.NamedTemporaryFile(prefix=".knngraph-", dir=folder))
+                for folder in folders
+            ]
+            problems = self._client.run(_find_problem, task, [Path(each.name) for each in probes])
         for worker, problem in problems.items():
             if problem:
                 raise InputError(
                     f"the worker {worker} {problem}. Put the data, the output and --work-dir on "
                     "a file system that every worker has at the same path."
                 )
+        self._assignment = Assignment(secrets.token_hex(8), workspace_type, task)
+        try:
+            yield self
+        finally:
+            with suppress(OSError, RuntimeError):  # A lost cluster has nothing to release.
+                self._client.run(_leave, on_error="ignore")
 
-    def run(self, step: str, parts: Iterable[int]) -> Iterator[Piece]:
-        futures = [self._submit(f"{step}-{part}", _perform, step, part) for part in parts]
-        return map(self._result, futures)
+    def perform(self, calls: list[Call]) -> Generator[Record, None, None]:
+        futures = [self._submit(call.step.__name__, perform, call) for call in calls]
+        return (self._result(future) for future in futures)
 
-    def write(self, graph: Graph, path: Path) -> float:
-        return float(self._result(self._submit("write", output.write, graph, path)))
+    def apply(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        return self._result(self._submit(work.__name__, work, *arguments))
 
     def _result(self, future: Any) -> Any:
         """Waits for as long as it takes, since a cluster may replace its workers."""
@@ -165,17 +138,20 @@ class Cluster:
                 warnings.warn(NO_WORKERS, stacklevel=1)
         return future.result()
 
-    def _submit(self, name: str, work: Callable[..., Any], *args: Any) -> Any:
-        key = f"{name}-{self._order.run}"
-        return self._client.submit(_at_site, self._order, work, *args, key=key)
+    def _submit(self, name: str, work: Callable[..., Any], *arguments: Any) -> Any:
+        # Dask would look inside bare arguments, and take a tuple that starts with a function for
+        # a task of its own.
+        job = functools.partial(_in_workspace, self._assignment, work, *arguments)
+        return self._client.submit(job, key=f"{name}-{secrets.token_hex(8)}")
 
 
-# The rest runs on the workers. Each keeps its site from task to task, and runs one at a time.
-_sites: dict[str, tuple[Site, ExitStack]] = {}
+# The rest runs on the workers. Each keeps its workspace between tasks, and runs one at a time.
+_workspaces: dict[str, tuple[Workspace, ExitStack]] = {}
 _turn = threading.RLock()
 
 
 def _describe(device: Device) -> dict[str, Any]:
+    take_own_share()
     backend = choose_backend(device, Progress())
     gpu = backend.xp.cuda.Device().pci_bus_id if backend.name == "gpu" else None
     return {
@@ -184,34 +160,38 @@ def _describe(device: Device) -> dict[str, Any]:
     }  # fmt: skip
 
 
-def _look(files: Files | None, mark: str, shared: list[Path]) -> str | None:
-    if files and not os.access(files.data, os.R_OK):
-        return f"cannot read {files.data}"
-    if files and fingerprint(read_vectors(files.data, files.key).values) != mark:
-        return f"sees other data at {files.data}"
-    for path in shared:
+def _find_problem(task: Task, probes: list[Path]) -> str | None:
+    for each in task.inputs.values():
+        if each.path and not os.access(each.path, os.R_OK):
+            return f"cannot read {each.path}"
+    for name, values in _open_files(task).items():
+        if fingerprint(values) != task.inputs[name].fingerprint:
+            return f"sees other data at {task.inputs[name].path}"
+    for path in probes:
         if not (os.path.exists(path) and os.access(path.parent, os.W_OK)):
             return f"cannot see or write to {path.parent}"
     return None
 
 
-def _at_site(order: Order, work: Callable[..., Any], *args: Any) -> Any:
+def _open_files(task: Task) -> dict[str, Any]:
+    files = {name: each for name, each in task.inputs.items() if each.path}
+    return {name: open_dataset(f.path, f.key, Progress()).values for name, f in files.items()}
+
+
+def _in_workspace(assignment: Assignment, work: Callable[..., Any], *arguments: Any) -> Any:
     with _turn, machine_failures():
-        if order.run not in _sites:
+        take_own_share()
+        if assignment.run not in _workspaces:
             _leave()
-            files, stack = order.files, ExitStack()
-            values = read_vectors(files.data, files.key).values if files else None
-            _sites[order.run] = Site(order.job, values, Progress()), stack
-            stack.enter_context(limited(order.job.plan.device, order.job.plan.limit))
-        return work(_sites[order.run][0], *args)
-
-
-def _perform(site: Site, step: str, part: int) -> Piece:
-    return perform(site, step, part, site.store.save)
+            task, stack = assignment.task, ExitStack()
+            workspace = assignment.workspace_type(task, _open_files(task), Progress())
+            stack.enter_context(workspace.backend.borrow(task.plan.limit))
+            _workspaces[assignment.run] = stack.enter_context(closing(workspace)), stack
+        return work(_workspaces[assignment.run][0], *arguments)
 
 
 def _leave() -> None:
-    if _turn.acquire(blocking=False):  # a task that still runs keeps its site
-        while _sites:
-            _sites.popitem()[1][1].close()
+    if _turn.acquire(blocking=False):  # A task that still runs keeps its workspace.
+        while _workspaces:
+            _workspaces.popitem()[1][1].close()
         _turn.release()

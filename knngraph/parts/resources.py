@@ -1,24 +1,13 @@
-"""What a build may use: memory, a folder for its parts, and a cluster."""
+"""What a job may use: memory, a folder for its parts, and a cluster."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 from knngraph.errors import InputError
 
 PREFIXES = "KMGT"
-
-
-class Files(NamedTuple):
-    """Where a command's data and graph lie. Workers get these paths, so they are absolute."""
-
-    data: Path
-    key: str | None
-    output: Path
 
 
 @dataclass(frozen=True)
@@ -39,9 +28,6 @@ class Resources:
         limit = None if memory_limit is None else parse_size(memory_limit)
         return cls(limit, None if work_dir is None else Path(work_dir).absolute(), scheduler)
 
-    def limit_given(self, free: int) -> int:
-        return free if self.memory_limit is None else min(self.memory_limit, free)
-
 
 def parse_size(size: int | str) -> int:
     """KB, MB, GB and TB count in thousands; KiB or a bare K, and so on, in 1024s."""
@@ -57,21 +43,3 @@ def format_size(size: int) -> str:
     """Rounded up, so that an amount which is named as needed is enough."""
     power = min(max(1, (size.bit_length() - 1) // 10), len(PREFIXES))
     return f"{-(-size * 10 // 1024**power) / 10:g}{PREFIXES[power - 1]}iB"
-
-
-@contextmanager
-def limited(device: str, size: int | None) -> Iterator[None]:
-    """Let CuPy's pool hand out only `size` more bytes. The CPU has no such switch."""
-    if device == "cpu" or size is None:
-        yield
-        return
-    import cupy
-
-    pool = cupy.get_default_memory_pool()
-    before = pool.get_limit()
-    pool.free_all_blocks()
-    pool.set_limit(size=min(pool.total_bytes() + size, before or 2**62))
-    try:
-        yield
-    finally:
-        pool.set_limit(size=before)

@@ -1,7 +1,8 @@
-"""Where finished pieces of work are kept: in memory, or in files that carry a checksum.
+"""Where the results of steps are kept: in memory, or in files that carry a checksum.
 
-A piece maps names to arrays, and to facts that JSON can hold. Its file is a line of JSON, the
-arrays, and a CRC-32 of all that, its name, and its origin: a word on the data that it came from.
+A *record* maps names to arrays, and to *facts*, which are small values that JSON can hold. Its file
+is a line of JSON, then the arrays, then a CRC-32. The CRC also covers the record's name and its
+origin, which is a text that identifies what the record was made from.
 """
 
 import functools
@@ -17,28 +18,35 @@ import numpy as np
 
 from knngraph.data.arrays import to_host
 
-Piece = dict[str, Any]
+Record = dict[str, Any]
+Key = tuple[str | int, ...]
 
 ALIGNMENT, CHECKSUM_BYTES = 64, 4
 MOST_OPEN_FILES = 200
+"""Each mapped file takes a descriptor, and macOS allows a process only 256 by default."""
 
 
-def facts_of(piece: Piece) -> Piece:
-    return {name: value for name, value in piece.items() if not getattr(value, "ndim", 0)}
+def facts_of(record: Record) -> Record:
+    return {name: value for name, value in record.items() if not getattr(value, "ndim", 0)}
 
 
 class Memory:
     def __init__(self) -> None:
-        self._pieces: dict[tuple[str, int], Piece] = {}
+        self._records: dict[Key, Record] = {}
 
-    def holds(self, step: str, part: int, origin: str = "") -> bool:
-        return (step, part) in self._pieces
+    def holds(self, name: Key, origin: str = "") -> bool:
+        """Only an earlier run could have left a record to use again, and none leaves memory."""
+        return False
 
-    def load(self, step: str, part: int = 0) -> Piece:
-        return self._pieces[step, part]
+    def load(self, *name: str | int) -> Record:
+        return self._records[name]
 
-    def save(self, step: str, part: int, piece: Piece, origin: str = "") -> None:
-        self._pieces[step, part] = piece
+    def save(self, name: Key, record: Record, origin: str = "") -> None:
+        self._records[name] = record
+
+    def discard(self, *steps: str) -> None:
+        """Free the records of these steps."""
+        self._records = {name: each for name, each in self._records.items() if name[0] not in steps}
 
 
 class Folder:
@@ -48,30 +56,33 @@ class Folder:
         self.path, self.token, self._prefix = path, token, f"knngraph-{token}-"
         self._mapped = functools.lru_cache(MOST_OPEN_FILES)(_read)
 
-    def file(self, step: str, part: int = 0) -> Path:
-        return self.path / f"{self._prefix}{step}-{part}.part"
+    def file(self, *name: str | int) -> Path:
+        return self.path / f"{self._prefix}{'-'.join(map(str, name))}.part"
+
+    def discard(self, *steps: str) -> None:
+        """The files stay, since a resumed run may need them."""
 
     def files(self) -> list[Path]:
         return [
             path for end in ("part", "draft") for path in self.path.glob(f"{self._prefix}*.{end}")
         ]
 
-    def holds(self, step: str, part: int, origin: str = "") -> bool:
-        path = self.file(step, part)
+    def holds(self, name: Key, origin: str = "") -> bool:
+        path = self.file(*name)
         if not path.exists() or path.stat().st_size <= CHECKSUM_BYTES:
             return False
         content, checksum = _map(path), zlib.crc32((path.name + origin).encode())
         checksum = zlib.crc32(memoryview(content)[:-CHECKSUM_BYTES], checksum)
         return content[-CHECKSUM_BYTES:] == checksum.to_bytes(CHECKSUM_BYTES)
 
-    def load(self, step: str, part: int = 0) -> Piece:
-        return self._mapped(self.file(step, part))
+    def load(self, *name: str | int) -> Record:
+        return self._mapped(self.file(*name))
 
-    def save(self, step: str, part: int, piece: Piece, origin: str = "") -> None:
+    def save(self, name: Key, record: Record, origin: str = "") -> None:
         """Nothing is forced to the disk: whatever a power cut loses, the checksum notices."""
-        path, facts = self.file(step, part), facts_of(piece)
-        arrays = {name: to_host(value) for name, value in piece.items() if name not in facts}
-        layout = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
+        path, facts = self.file(*name), facts_of(record)
+        arrays = {field: to_host(value) for field, value in record.items() if field not in facts}
+        layout = {field: (array.dtype.str, array.shape) for field, array in arrays.items()}
         header = json.dumps([facts, layout], default=lambda number: number.item()) + "\n"
         draft = path.with_suffix(f".{secrets.token_hex(4)}.draft")
         checksum = zlib.crc32((path.name + origin).encode())
@@ -100,12 +111,12 @@ def _map(path: Path) -> mmap.mmap:
         return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
-def _read(path: Path) -> Piece:
+def _read(path: Path) -> Record:
     content = _map(path)
     facts, layout = json.loads(content.readline())
-    piece, end = dict(facts), content.tell()
+    record, end = dict(facts), content.tell()
     for name, (dtype, shape) in layout.items():
         start = end + -end % ALIGNMENT
-        piece[name] = np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape)
-        end = start + piece[name].nbytes
-    return piece
+        record[name] = np.frombuffer(content, dtype, math.prod(shape), start).reshape(shape)
+        end = start + record[name].nbytes
+    return record

@@ -1,4 +1,4 @@
-"""The folder that holds a build's parts: whose they are, whether they fit, and when they go."""
+"""The folder that holds a job's parts: whose they are, whether they fit, and when they go."""
 
 import hashlib
 import json
@@ -12,6 +12,7 @@ from pathlib import Path
 from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError
 from knngraph.formats.output import check_output
 from knngraph.parts.resources import format_size
+from knngraph.parts.runner import InputChanged
 from knngraph.parts.store import Folder
 
 
@@ -34,7 +35,7 @@ def work_folder(path: Path | None, beside: Path | None, identity: object) -> Ite
         ) from error
     if any(re.fullmatch(rf"knngraph-(?!{token})[0-9a-f]{{16}}-.+\.part", name) for name in names):
         raise InputError(
-            f"{path} holds the parts of a build with other data, settings, --memory-limit, device "
+            f"{path} holds the parts of a job with other data, settings, --memory-limit, device "
             "or version. Repeat that command, delete its knngraph-*.part files, or give another "
             "--work-dir."
         )
@@ -44,9 +45,10 @@ def work_folder(path: Path | None, beside: Path | None, identity: object) -> Ite
     try:
         yield folder
     except KnnGraphError as error:
-        # These would only recur if the build resumed, and a plan alone is not worth keeping.
-        hopeless = isinstance(error, AuditError) or (fresh and isinstance(error, InputError))
-        if hopeless or len(folder.files()) == 1:
+        # A resumed run would fail in the same way, or would use parts made from changing data.
+        hopeless = isinstance(error, AuditError | InputChanged)
+        hopeless |= fresh and isinstance(error, InputError)
+        if hopeless or len(folder.files()) == 1:  # A plan alone is not worth keeping.
             folder.clear()
         raise
     folder.clear()
@@ -58,6 +60,6 @@ def require_disk(needs: list[tuple[Path, int]]) -> None:
         needed = sum(size for other, size in needs if other.stat().st_dev == folder.stat().st_dev)
         if needed > (free := shutil.disk_usage(folder).free):
             raise MachineError(
-                f"this build needs {format_size(needed)} of disk at {folder}, which has "
+                f"this job needs {format_size(needed)} of disk at {folder}, which has "
                 f"{format_size(free)} free. Free some, or put --work-dir or the output elsewhere."
             )

@@ -5,7 +5,7 @@ from backend_cases import (
     MAGNITUDES,
     all_scores,
     clustered,
-    make_panel,
+    make_packed,
     owners,
     random_codebook,
     residuals,
@@ -26,8 +26,8 @@ def check_scores(backend, x, lists, m, inner):
     gaps = lengths[:, None].astype("f8") * np.hstack(words)
     queries = x[:20]
     truth = true_scores(queries, lists.centres[owners(lists)] + gaps, inner)
-    panel = make_panel(backend, "decode", Codes(codebook, codes, lengths), lists)
-    scores = all_scores(backend, queries, panel, lists, inner)
+    packed = make_packed(backend, "decode", Codes(codebook, codes, lengths), lists)
+    scores = all_scores(backend, queries, packed, lists, inner)
     error = scores - truth if inner else scores**2 - truth**2
     # Hopper scans codes in e4m3: its worst case, or seven deviations of a sum of d roundings.
     coarse = min(0.26, 0.6 / d**0.5) if backend.name == "gpu" else 3e-3

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from backend_cases import call, padded
-from knngraph.backends.protocol import Found
+from knngraph.backends.protocol import Candidates
 
 
 def as_found(rows, keep):
     ids = [padded([number for _, number in sorted(row)], keep) for row in rows]
     scores = [padded([score for score, _ in sorted(row)], keep, np.inf) for row in rows]
-    return Found(np.array(ids, "i4"), np.array(scores, "f4"))
+    return Candidates(np.array(ids, "i4"), np.array(scores, "f4"))
 
 
 @pytest.mark.parametrize("keep", [1, 7, 130])

@@ -5,7 +5,7 @@ from backend_cases import (
     MAGNITUDES,
     all_scores,
     clustered,
-    make_panel,
+    make_packed,
     residuals,
     rounding_slack,
     true_scores,
@@ -15,7 +15,7 @@ either_score = pytest.mark.parametrize("inner", [False, True])
 
 
 def check_bounds(backend, queries, x, lists, inner):
-    scores = all_scores(backend, queries, make_panel(backend, "pack", x, lists), lists, inner)
+    scores = all_scores(backend, queries, make_packed(backend, "pack", x, lists), lists, inner)
     truth = true_scores(queries, x[lists.rows], inner)
     assert (scores <= truth).all()
     assert inner or (scores >= 0).all()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from backend_cases import call
-from knngraph.backends.protocol import Found
+from knngraph.backends.protocol import Candidates
 
 QUERIES, LISTS = 200, 70
 
@@ -10,7 +10,7 @@ QUERIES, LISTS = 200, 70
 @pytest.fixture
 def ranked():
     scores = np.random.default_rng(0).integers(0, 50, (QUERIES, LISTS)).astype("f4")
-    return Found(np.argsort(scores).astype("i4"), np.sort(scores))
+    return Candidates(np.argsort(scores).astype("i4"), np.sort(scores))
 
 
 @pytest.mark.parametrize("count", [1, 9, 33, LISTS])

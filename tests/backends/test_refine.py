@@ -10,6 +10,7 @@ from backend_cases import (
     padded,
     true_scores,
 )
+from knngraph.data.metrics import EUCLIDEAN, METRICS
 
 N = 90
 
@@ -22,7 +23,7 @@ def check_refine(backend, x, candidates, k, metric="euclidean", skip_own=True):
     rows = np.arange(len(candidates), dtype="i4")[::-1].copy()
     queries = x if skip_own else x[::-1].copy()
     ids, distances, late = call(
-        backend, "refine", queries, rows, x, candidates, k, metric, skip_own
+        backend, "refine", queries, rows, x, candidates, k, METRICS[metric], skip_own
     )
     assert (ids.dtype, distances.dtype) == (np.int32, np.float32)
     truth = true_scores(queries[rows], x, metric == "inner-product")
@@ -80,7 +81,7 @@ def test_ties_go_to_the_smaller_id(backend):
     x = np.sign(clustered([N], 3)[0] - 0.5)
     candidates = np.tile(np.arange(N, dtype="i4")[::-1], (N, 1))
     rows = np.arange(N, dtype="i4")
-    ids, _, _ = call(backend, "refine", x, rows, x, candidates, 30, "euclidean", False)
+    ids, _, _ = call(backend, "refine", x, rows, x, candidates, 30, EUCLIDEAN, False)
     np.testing.assert_array_equal(ids, np.argsort(true_scores(x, x, False), kind="stable")[:, :30])
 
 
@@ -88,6 +89,6 @@ def test_distances_beyond_float32(backend):
     x = np.zeros((5, 3))
     x[2:, 1] = 1e-60, 1e-200, 1e100
     rows, candidates = np.zeros(1, "i4"), np.array([[4, 3, 2, 1, -1]], "i4")
-    ids, distances, _ = call(backend, "refine", x, rows, x, candidates, 5, "euclidean", True)
+    ids, distances, _ = call(backend, "refine", x, rows, x, candidates, 5, EUCLIDEAN, True)
     assert ids.tolist() == [[1, 2, 3, 4, -1]]
     assert distances.tolist() == [[0, 2.0**-126, 2.0**-126, np.inf, np.inf]]

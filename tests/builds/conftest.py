@@ -1,14 +1,51 @@
+"""Every test that takes `build` or `query` runs in memory, in parts on disk, and on Dask.
+
+Dask is slow for small jobs, so `make test` runs only the tests marked `on_dask` there.
+`make test-large` runs the others.
+"""
+
 import functools
+import logging
 
 import pytest
 
 import knngraph
+from knngraph.parts.local_cluster import local_cluster
+
+
+@pytest.fixture(scope="package")
+def scheduler(device):
+    with local_cluster(pytest.importorskip("distributed"), device) as cluster:
+        yield cluster.scheduler_address
+
+
+def pytest_generate_tests(metafunc):
+    if "where" in metafunc.fixturenames:
+        marks = [] if metafunc.definition.get_closest_marker("on_dask") else [pytest.mark.large]
+        places = ["memory", "parts", pytest.param("dask", marks=marks)]
+        metafunc.parametrize("where", places, indirect=True)
 
 
 @pytest.fixture
-def build(device):
-    """`knngraph.build` on the device, of a kNN graph unless told otherwise."""
-    return functools.partial(knngraph.build, device=device, kind="knn")
+def where(request, device, tmp_path):
+    """The arguments that say where a job runs."""
+    if request.param == "memory":
+        return {"device": device}
+    limited = {"device": device, "memory_limit": "400MiB"}
+    if request.param == "parts":
+        return limited | {"work_dir": tmp_path / "parts"}
+    return limited | {"scheduler": request.getfixturevalue("scheduler")}
+
+
+@pytest.fixture
+def build(where):
+    """`knngraph.build`, of a kNN graph unless told otherwise."""
+    return functools.partial(knngraph.build, kind="knn", **where)
+
+
+@pytest.fixture
+def query(where):
+    return functools.partial(knngraph.query, **where)
 
 
 @pytest.fixture(params=["auto", "ivf-pq", "ivf-flat"])
@@ -19,3 +56,9 @@ def algo(request):
 @pytest.fixture(params=["small", pytest.param("full", marks=pytest.mark.large)])
 def full_size(request):
     return request.param == "full"
+
+
+@pytest.fixture
+def notices(caplog):
+    caplog.set_level(logging.INFO, "knngraph")
+    return caplog

@@ -1,14 +1,17 @@
-import logging
-
 import numpy as np
 import pytest
 
 import knngraph
 import sets
+from beam import strong_components
 from hard_data import CASES, normal
 from truth import assert_recall, assert_same, assert_valid, row_recalls
 
 SMALL = 3000
+ONE_OF_EACH_KIND = [
+    "clouds apart in float64", "twins", "one row repeated", "zero rows, cosine", "heavy tails",
+    "unequal lengths, inner product", "fill value 1e30", "squares underflow", "bits",
+]  # fmt: skip
 no_warnings = pytest.mark.filterwarnings("error::knngraph.RecallWarning", "error::RuntimeWarning")
 each_codec_small_and_each_algo_full = pytest.mark.parametrize(
     ("algo", "full_size"),
@@ -20,12 +23,6 @@ each_codec_small_and_each_algo_full = pytest.mark.parametrize(
         ),
     ],
 )
-
-
-@pytest.fixture
-def notices(caplog):
-    caplog.set_level(logging.INFO, "knngraph")
-    return caplog
 
 
 @no_warnings
@@ -96,6 +93,7 @@ def test_a_twin_comes_first_at_exactly_zero(build, algo):
     assert (graph.distances[:, 0] == 0).all()
 
 
+@pytest.mark.on_dask
 @pytest.mark.parametrize("kind", ["knn", "search"])
 def test_all_rows_equal(build, algo, full_size, kind, notices):
     x = np.ones((200_000 if full_size else SMALL, 64), "f4")
@@ -109,6 +107,7 @@ def test_zero_rows_are_at_cosine_distance_one_and_counted(build, notices):
     assert "50 zero rows" in notices.text
 
 
+@pytest.mark.on_dask
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 def test_values_that_are_not_finite_are_located_and_counted(build, xp, value):
     x = normal(np.random.default_rng(0), 2000, 32)
@@ -155,9 +154,43 @@ def test_products_too_small_for_float32_are_refused_beside_ordinary_ones(build):
         build(x, 15, metric="inner-product")
 
 
-@pytest.mark.filterwarnings("ignore::knngraph.RecallWarning")
-def test_a_coarse_pq_dim_is_obeyed(build):
-    x = sets.manifold(4000, 64)
-    graph = build(x, 15, algo="ivf-pq", pq_dim=1)
+@no_warnings
+@pytest.mark.on_dask
+@pytest.mark.parametrize("kind", ["knn", "search"])
+@pytest.mark.parametrize("name", ONE_OF_EACH_KIND)
+def test_both_kinds_of_graph_on_hard_data(build, name, kind):
+    case = CASES[name]
+    x = case.data(SMALL)
+    graph = build(x, case.k, kind=kind, metric=case.metric, algo="ivf-pq")
     assert_valid(graph, x)
-    assert (graph.summary["algo"], graph.summary["settings"]["pq_dim"]) == ("ivf-pq", 1)
+    if kind == "knn":
+        assert_recall(graph, x)
+    else:
+        assert strong_components(graph.neighbors) == 1
+
+
+@pytest.mark.on_dask
+@pytest.mark.parametrize("dtype", ["i8", "u8"])
+def test_integers_beyond_float64(build, dtype):
+    x = np.random.default_rng(0).integers(0, 100, (SMALL, 6))
+    huge = x.astype(dtype) + (np.iinfo(dtype).max - 1000)
+    graph = build(huge, 8)
+    assert knngraph.audit(graph, huge).passed
+    assert_valid(graph, x)
+    assert_recall(graph, x)
+
+
+def test_integers_that_no_shift_brings_into_float64_are_refused(build):
+    x = np.random.default_rng(0).integers(0, 1000, (SMALL, 4)) + 2**60
+    graph = build(x, 5)
+    x[1234] = 0
+    for attempt in (lambda: build(x, 5), lambda: knngraph.audit(graph.neighbors, x, kind="knn")):
+        with pytest.raises(knngraph.InputError, match=r"more than 2\^53"):
+            attempt()
+
+
+def test_differences_too_large_for_float32_are_refused(build):
+    x = normal(np.random.default_rng(0), SMALL, 4)
+    x[:1500, 0], x[1500:, 0] = 3e38, -3e38
+    with pytest.raises(knngraph.InputError, match="too large to fit float32"):
+        build(x, 5)

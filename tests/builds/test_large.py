@@ -1,5 +1,6 @@
 """Timed and huge builds."""
 
+import functools
 import timeit
 
 import numpy as np
@@ -11,6 +12,11 @@ from hard_data import CASES, normal
 from scoring import knn_truth
 
 pytestmark = pytest.mark.large
+
+
+@pytest.fixture
+def build(device):
+    return functools.partial(knngraph.build, device=device, kind="knn")
 
 
 def seconds(build, x, **flags):

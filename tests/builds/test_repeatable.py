@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_limits
 import knngraph
 import sets
 from hard_data import CASES
+from knngraph.engine import space
 from truth import assert_same
 
 
@@ -20,10 +21,12 @@ def flags(request):
     return {"degree": 16, "kind": kind, "algo": algo, "seed": 3}
 
 
-def test_the_batch_size_changes_nothing(build, backend, monkeypatch, x, flags):
-    roomy = build(x, **flags)
-    monkeypatch.setattr(type(backend), "free_memory", lambda _: 16 << 20)
-    assert_same(build(x, **flags), roomy)
+def test_the_batch_size_changes_nothing(device, monkeypatch, x, flags):
+    roomy = knngraph.build(x, device=device, **flags)
+    monkeypatch.setitem(space.BATCH_BYTES, device, 1 << 20)
+    if device == "gpu":
+        monkeypatch.setattr("knngraph.backends.gpu.backend.MOST_SCRATCH", 2 << 20)
+    assert_same(knngraph.build(x, device=device, **flags), roomy)
 
 
 def test_the_number_of_threads_changes_nothing(x, flags):
@@ -39,6 +42,7 @@ def test_the_number_of_threads_changes_nothing(x, flags):
         numba.set_num_threads(threads)
 
 
+@pytest.mark.on_dask
 def test_only_the_seed_changes_the_graph(build, full_size):
     x = sets.manifold(200_000 if full_size else 4000, 32)
     first, again, other = (build(x, 16, kind="search", seed=seed) for seed in (0, 0, 1))

@@ -1,7 +1,9 @@
 import errno
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -34,6 +36,24 @@ def test_a_failure_ends_in_one_line_and_no_partial_output(
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)
     assert message in result.stderr
     assert [each.read_text() for each in Path().iterdir()] == ["old"]
+
+
+@pytest.mark.parametrize("failure", [KeyError("lost"), EOFError("lost"), ImportError("lost")])
+def test_an_unexpected_failure_is_not_taken_for_faults(run, monkeypatch, failure):
+    monkeypatch.setattr("knngraph.formats.npy.write_vectors", mock.Mock(side_effect=failure))
+    message = run("gen-blobs x.npy --samples 10", 3).stderr
+    assert "did not expect" in message
+    assert f"{type(failure).__name__}: " in message
+
+
+@pytest.mark.parametrize("line", ["--help", "gen-blobs x.npy --samples 10"])
+def test_a_closed_pipe_is_not_taken_for_faults(tmp_path, line):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "knngraph", *line.split()]
+    done = subprocess.run(command, stdout=writing, stderr=subprocess.PIPE, cwd=tmp_path)
+    os.close(writing)
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def imported_by(*arguments):

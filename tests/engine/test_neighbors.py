@@ -5,8 +5,9 @@ import pytest
 
 import knngraph
 from knngraph.data.arrays import to_host
-from knngraph.engine import neighbors
+from knngraph.engine import search_steps
 from knngraph.engine.recall import Estimate
+from knngraph.engine.search import Search
 from truth import assert_valid, row_recalls
 
 
@@ -16,23 +17,30 @@ def x():
     return (rng.standard_normal((8000, 8)) @ rng.standard_normal((8, 40))).astype("f4")
 
 
-def test_a_calibration_that_is_wrong_is_caught_on_fresh_rows(device, x, monkeypatch):
-    tuned_on, verified_on = [], []
-    verify = neighbors.NeighborTable._verify
+@pytest.fixture(params=["memory", "parts"])
+def where(request, device, tmp_path):
+    return {"device": device, "work_dir": tmp_path if request.param == "parts" else None}
 
-    class Optimistic(neighbors.Calibration):
-        def effort(self):
+
+def test_a_calibration_that_is_wrong_is_caught_on_fresh_rows(where, x, monkeypatch):
+    tuned_on, samples = [], {}
+    sample_for = search_steps._sample
+
+    class Optimistic(search_steps.Calibration):
+        def params(self):
             tuned_on.extend(to_host(self._sample.rows))
-            effort = super().effort()
-            return replace(effort, probes=effort.probes // 3, reach=None)
+            params = super().params()
+            return replace(params, probes=params.probes // 3, max_ratio=None)
 
-    def recording(self, sample, rows):
-        verified_on.append(to_host(sample.rows))
-        return verify(self, sample, rows)
+    def recording(state, stratum, attempt):
+        rows, truth = sample_for(state, stratum, attempt)
+        samples[attempt] = to_host(rows).copy()
+        return rows, truth
 
-    monkeypatch.setattr(neighbors, "Calibration", Optimistic)
-    monkeypatch.setattr(neighbors.NeighborTable, "_verify", recording)
-    graph = knngraph.build(x, 15, kind="knn", device=device)
+    monkeypatch.setattr(search_steps, "Calibration", Optimistic)
+    monkeypatch.setattr(search_steps, "_sample", recording)
+    graph = knngraph.build(x, 15, kind="knn", **where)
+    verified_on = list(samples.values())
 
     assert_valid(graph, x)
     assert graph.summary["algo"] == "ivf-pq"
@@ -41,6 +49,18 @@ def test_a_calibration_that_is_wrong_is_caught_on_fresh_rows(device, x, monkeypa
     assert min(map(len, verified_on)) >= 500
     used = np.concatenate([tuned_on, *verified_on])
     assert len(np.unique(used)) == len(used)
+
+
+@pytest.mark.parametrize("flags", [{}, {"n_lists": 50}, {"algo": "exact", "n_probes": 1}])
+def test_a_missed_target_that_no_flag_explains_is_a_failure(where, x, monkeypatch, flags):
+    def faulty(self, rows, params, table, places):
+        fill(self, rows[::-1].copy(), params, table, places)
+
+    fill = Search.fill
+    monkeypatch.setattr(Search, "fill", faulty)
+    with pytest.raises(knngraph.AuditError, match="short of the target") as failure:
+        knngraph.build(x, 15, kind="knn", **where, **flags)
+    assert "--n-probes" not in str(failure.value)
 
 
 @pytest.mark.parametrize("share_of_bad_rows", [0.0005, 0.005, 0.05])

@@ -2,9 +2,18 @@ import numpy as np
 import pytest
 
 from knngraph.data.arrays import to_host
+from knngraph.data.dataset import Dataset
+from knngraph.data.metrics import EUCLIDEAN
+from knngraph.engine.indexing import build_index
 from knngraph.engine.kmeans import kmeans
-from knngraph.engine.partition import LONGEST, partition
+from knngraph.engine.partition import LONGEST
+from knngraph.engine.prepare import prepare
 from knngraph.engine.space import Space
+from knngraph.engine.state import BASE
+from knngraph.jobs.start import start
+from knngraph.parts.resources import Resources
+from knngraph.progress import Progress
+from knngraph.settings import Settings
 
 N = 6000
 
@@ -21,36 +30,40 @@ def spiked():
 
 SHAPES = {
     "spikes": spiked,
-    "all equal": lambda: np.ones((N, 40), "f4"),
+    "groups of copies": lambda: np.repeat(gaussian(6), N // 6, axis=0),
     "a dense core": lambda: np.vstack([gaussian(5500) * np.float32(1e-6), gaussian(500)]),
     "heavy tails": lambda: np.random.default_rng(0).standard_cauchy((N, 40)).astype("f4"),
 }
 
 
-def split(backend, x, n_lists=60):
-    space = Space(backend, backend.xp.asarray(x), "euclidean")
-    return partition(space, n_lists, np.random.default_rng(0))
+def arranged(device, x):
+    """The record of the lists, on the host. So high a k keeps every copy in them."""
+    settings = Settings(1024, "knn", algo="ivf-flat", device=device, n_lists=60)
+    with start({BASE: Dataset(x)}, settings, Resources(), Progress()) as run:
+        prepare(run)
+        build_index(run)
+        record = run.executor.apply(lambda state: state.store.load("arrange"))
+    return {name: to_host(value) for name, value in record.items()}
 
 
 @pytest.mark.parametrize("shape", SHAPES)
-def test_every_row_is_in_one_list_of_bounded_length(backend, shape):
-    parts = split(backend, SHAPES[shape]())
-    rows, sizes = to_host(parts.lists.rows), np.diff(to_host(parts.lists.starts))
+def test_every_row_is_in_one_list_of_bounded_length(device, shape):
+    lists = arranged(device, SHAPES[shape]())
+    rows, sizes = lists["rows"], np.diff(lists["starts"])
     assert (np.sort(rows) == np.arange(N)).all()
-    assert 0 < sizes.min() <= sizes.max() == parts.lists.longest <= LONGEST * N / 60
-    assert (to_host(parts.labels)[rows] == np.repeat(np.arange(len(sizes)), sizes)).all()
+    assert 0 < sizes.min() <= sizes.max() == lists["longest"] <= LONGEST * N / 60
+    assert (lists["labels"][rows] == np.repeat(np.arange(len(sizes)), sizes)).all()
 
 
-def test_spiked_rows_are_outlying_and_drag_no_ordinary_centre(backend):
+def test_spiked_rows_are_outlying_and_drag_no_ordinary_centre(device):
     x = spiked()
-    parts = split(backend, x)
-    assert (to_host(parts.outlying) == (np.arange(N) < 600)).all()
-    centres = to_host(parts.lists.centres)[to_host(parts.labels)]
-    assert np.linalg.norm(x - centres, axis=1)[600:].max() < 12
+    lists = arranged(device, x)
+    assert (lists["is_outlying"] == (lists["rows"] < 600)).all()
+    assert np.linalg.norm(x - lists["centres"][lists["labels"]], axis=1)[600:].max() < 12
 
 
 def test_seeding_stops_when_every_distance_is_zero(backend):
-    space = Space(backend, backend.xp.full((500, 40), 3, "f4"), "euclidean")
+    space = Space(backend, backend.xp.full((500, 40), 3, "f4"), EUCLIDEAN)
     centres = to_host(kmeans(space, space.rows, 30, np.random.default_rng(0)))
     assert 1 <= len(centres) <= 30
     assert (centres == 3).all()

@@ -1,8 +1,11 @@
+import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import knngraph
@@ -53,3 +56,20 @@ def wait_for():
             time.sleep(0.002)
 
     return wait
+
+
+@pytest.fixture
+def mapped_at_deletion(monkeypatch):
+    """For each part that is deleted, whether a process still had it mapped, as Windows forbids."""
+    if sys.platform != "linux":
+        pytest.skip("reads /proc")
+    mapped, unlink = {}, os.unlink
+
+    def watching(path, **options):
+        if (name := Path(path).name).endswith(".part"):
+            processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+            mapped[name] = any(name in Path(f"/proc/{p.pid}/maps").read_text() for p in processes)
+        unlink(path, **options)
+
+    monkeypatch.setattr(os, "unlink", watching)
+    return mapped

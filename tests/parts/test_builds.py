@@ -1,4 +1,4 @@
-"""A build in parts keeps every promise of an ordinary one."""
+"""What is particular to a build in parts. tests/builds/ holds it to every build's promises."""
 
 import logging
 import re
@@ -10,39 +10,20 @@ import pytest
 
 import knngraph
 import sets
-from beam import SearchTest, strong_components
-from hard_data import CASES, normal
+from beam import SearchTest
+from hard_data import normal
+from knngraph.engine import search_steps
 from knngraph.formats.table import read_vectors
-from knngraph.parts import route, steps
+from knngraph.parts import plan
 from knngraph.parts.resources import parse_size
-from truth import assert_recall, assert_same, assert_valid, row_recalls
+from truth import assert_same, assert_valid, row_recalls
 
 pytestmark = pytest.mark.filterwarnings("error::knngraph.RecallWarning", "error::RuntimeWarning")
-QUICK = {
-    "clouds apart in float64", "twins", "one row repeated", "zero rows, cosine", "heavy tails",
-    "unequal lengths, inner product", "fill value 1e30", "squares underflow", "bits",
-}  # fmt: skip
 
 
 @pytest.fixture
 def x():
     return sets.manifold(4000, 16)
-
-
-@pytest.mark.parametrize("kind", ["knn", "search"])
-@pytest.mark.parametrize(
-    "name",
-    [name if name in QUICK else pytest.param(name, marks=pytest.mark.large) for name in CASES],
-)
-def test_hard_data(in_parts, name, kind):
-    case = CASES[name]
-    x = case.data(3000 if name in QUICK else 10_000)
-    graph = in_parts(x, case.k, kind=kind, metric=case.metric, algo="ivf-pq", memory_limit="200MiB")
-    assert_valid(graph, x)
-    if kind == "knn":
-        assert_recall(graph, x)
-    else:
-        assert strong_components(graph.neighbors) == 1
 
 
 @pytest.mark.parametrize("algo", ["ivf-pq", "ivf-flat", "exact"])
@@ -80,25 +61,6 @@ def test_a_search_leaves_a_cloud_that_fills_several_parts(in_parts, clouds, degr
     assert search.recalls(graph.neighbors, 64, graph.entry_point).mean() >= 0.98
 
 
-def test_a_notice_says_why_another_algorithm_ran(in_parts, x, caplog):
-    caplog.set_level(logging.INFO, "knngraph")
-    assert in_parts(x[:1500], 8, algo="ivf-pq").summary["algo"] == "exact"
-    assert "1,500 rows are too few to train on" in caplog.text
-
-
-@pytest.mark.parametrize("kind", ["knn", "search"])
-@pytest.mark.parametrize("n", [2, 3, 65])
-def test_tiny_data(in_parts, n, kind):
-    x = normal(np.random.default_rng(0), n, 3)
-    assert_valid(in_parts(x, None, kind=kind), x)
-
-
-@pytest.mark.parametrize("kind", ["knn", "search"])
-def test_equal_rows(in_parts, kind):
-    x = np.ones((5000, 4), "f2")
-    assert_valid(in_parts(x, 8, kind=kind), x)
-
-
 def test_the_layout_of_the_data_does_not_matter(in_parts, xp, tmp_path):
     x = np.random.default_rng(0).integers(0, 100, (3000, 6))
     with h5py.File(tmp_path / "data.h5", "w") as file:
@@ -110,46 +72,17 @@ def test_the_layout_of_the_data_does_not_matter(in_parts, xp, tmp_path):
     assert isinstance(graph.neighbors, xp.ndarray)
 
 
-def test_integers_beyond_float64(in_parts):
-    x = np.random.default_rng(0).integers(0, 100, (3000, 6))
-    graph = in_parts(x + 2**60, 8)
-    assert knngraph.audit(graph, x + 2**60).passed
-    assert_valid(graph, x)
-    assert_recall(graph, x)
-
-
-def test_integers_that_no_shift_brings_into_float64_are_refused(in_parts, device):
-    x = np.random.default_rng(0).integers(0, 1000, (3000, 4)) + 2**60
-    graph = in_parts(x, 5)
-    x[1234] = 0
-    for attempt in (
-        lambda: in_parts(x, 5),
-        lambda: knngraph.build(x, 5, kind="knn", device=device),
-        lambda: knngraph.audit(graph.neighbors, x, kind="knn"),
-    ):
-        with pytest.raises(knngraph.InputError, match=r"more than 2\^53"):
-            attempt()
-
-
 @pytest.mark.parametrize("kind", ["knn", "search"])
 def test_a_build_that_does_not_fit_goes_in_parts_by_itself(
     in_parts, device, x, kind, monkeypatch, caplog
 ):
     caplog.set_level(logging.INFO, "knngraph")
-    monkeypatch.setattr(route, "SURELY_FREE", 0)
     knngraph.build(x, 8, kind=kind, device=device)
     assert "parts" not in caplog.text
-    monkeypatch.setattr(route, "fits_whole", lambda *_: False)
+    monkeypatch.setattr(plan, "fits_whole", lambda *_: False)
     graph = knngraph.build(x, 8, kind=kind, device=device)
     assert re.search("building in 4 parts .* memory and no disk", caplog.text)
     assert_same(graph, in_parts(x, 8, kind=kind, memory_limit=None))
-
-
-def test_a_flag_that_keeps_the_recall_low_is_obeyed(in_parts, x):
-    with pytest.warns(knngraph.RecallWarning):
-        graph = in_parts(x, 100, n_lists=200, n_probes=1, memory_limit="200MiB")
-    assert_valid(graph, x)
-    assert graph.summary["short_rows"] > 0
 
 
 def test_values_that_are_not_finite_are_counted_over_all_parts(in_parts, x, tmp_path):
@@ -166,13 +99,13 @@ def test_distances_that_do_not_fit_are_refused(in_parts, x):
 
 
 def test_a_faulty_part_fails_the_audit(in_parts, x, monkeypatch):
-    def faulty(site, part):
-        piece = search(site, part)
-        piece["ids"][0, 1] = piece["ids"][0, 0]
-        return piece
+    def search(state, part, params):
+        record = sound(state, part, params)
+        record["ids"][0, 1] = record["ids"][0, 0]
+        return record
 
-    search = steps.STEPS["search"]
-    monkeypatch.setitem(steps.STEPS, "search", faulty)
+    sound = search_steps.search
+    monkeypatch.setattr(search_steps, "search", search)
     with pytest.raises(knngraph.AuditError, match="repeated_id"):
         in_parts(x, 8)
 

@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
+import sys
 import time
 
 import numpy as np
@@ -111,19 +113,47 @@ def test_ctrl_c_stops_a_local_cluster_with_one_message(data, tmp_path, start, wa
 
 
 def test_a_local_cluster_listens_on_loopback_alone(device, data, monkeypatch):
-    def start(self, *arguments):
+    def working_on(self, *arguments):
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
         for each in (each for process in processes for each in process.net_connections()):
             if each.status == psutil.CONN_LISTEN:
                 hosts.add(each.laddr.ip)
-        original(self, *arguments)
+        return original(self, *arguments)
 
-    x, hosts, original = np.load(data), set(), cluster.Cluster.start
-    monkeypatch.setattr(cluster.Cluster, "start", start)
+    x, hosts, original = np.load(data), set(), cluster.Cluster.working_on
+    monkeypatch.setattr(cluster.Cluster, "working_on", working_on)
     graph = knngraph.build(x, 16, kind="knn", device=device, scheduler="local")
     assert_valid(graph, x)
     assert_recall(graph, x)
     assert hosts == {"127.0.0.1"}
+
+
+SCRIPT = """
+import os, numba, numpy, knngraph
+numba.get_num_threads()  # Importing umap or scanpy does the same: it fixes numba's threads.
+if __name__ == "__main__":
+    before = dict(os.environ)
+    x = numpy.random.default_rng(0).random((3000, 8), "f4")
+    print(knngraph.build(x, 8, device="cpu", scheduler="local").summary["hardware"])
+    assert dict(os.environ) == before
+"""
+
+
+def test_a_local_cluster_in_a_script_that_has_started_numba(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    environment = {name: value for name, value in os.environ.items() if "THREADS" not in name}
+    command = [sys.executable, tmp_path / "script.py"]
+    printed = subprocess.check_output(command, env=environment | {"NUMBA_NUM_THREADS": "4"})
+    assert re.fullmatch(rb"2 x .*, 2 threads\s+", printed)
+
+
+def test_workers_let_go_of_the_parts_before_they_are_deleted(
+    scheduler, add_workers, data, mapped_at_deletion
+):
+    add_workers(1)
+    knngraph.build(data, 8, device="cpu", scheduler=scheduler.scheduler_address)
+    assert len(mapped_at_deletion) > 10
+    assert not any(mapped_at_deletion.values())
 
 
 def test_a_path_that_a_worker_cannot_see(scheduler, add_workers, data, tmp_path):

@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from click.testing import CliRunner
 import knngraph
 import sets
 from knngraph.cli.main import main
-from knngraph.parts import output, steps
+from knngraph.engine.state import State
+from knngraph.jobs import delivery
 from truth import assert_same, assert_valid
 
 
@@ -39,7 +41,7 @@ def test_a_build_killed_again_and_again_gives_the_same_graph(
 
 @pytest.fixture
 def x():
-    return sets.manifold(4000, 16)
+    return sets.manifold(5000, 16)
 
 
 @pytest.fixture
@@ -50,7 +52,7 @@ def parts(in_parts, x, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(output, "gather", interrupt)
+        patch.setattr(delivery, "collect", interrupt)
         with pytest.raises(KeyboardInterrupt):
             in_parts(x, 8, kind="search")
     return tmp_path / "parts"
@@ -66,22 +68,22 @@ def test_only_the_damaged_parts_are_rebuilt(in_parts, x, parts, tmp_path, monkey
     file("merge-1").write_bytes(content)
     file("search-2").write_bytes(file("search-2").read_bytes()[:1000])
     file("prune-0").write_bytes(file("prune-1").read_bytes())
-    file("train-0").write_bytes(b"")
+    file("train").write_bytes(b"")
     file("encode-3").unlink()
-    for name, step in steps.STEPS.items():
 
-        def noted(site, part, name=name, step=step):
-            made.append(f"{name}-{part}")
-            return step(site, part)
+    def noted(self, step, key, given):
+        made.append("-".join([step.__name__, *map(str, key)]))
+        return perform(self, step, key, given)
 
-        monkeypatch.setitem(steps.STEPS, name, noted)
+    perform = State.perform
+    monkeypatch.setattr(State, "perform", noted)
     assert_same(in_parts(x, 8, kind="search"), whole)
     rebuilt = [name for name in made if not name.startswith("survey")]
-    assert rebuilt == ["train-0", "encode-3", "search-2", "prune-0", "merge-1"]
+    assert rebuilt == ["train", "encode-3", "search-2", "prune-0", "merge-1"]
 
 
 def test_a_damaged_plan_starts_the_build_again(in_parts, x, parts, tmp_path):
-    next(parts.glob("*-plan-0.part")).write_text("{}")
+    next(parts.glob("*-plan.part")).write_text("{}")
     assert_same(
         in_parts(x, 8, kind="search"), in_parts(x, 8, kind="search", work_dir=tmp_path / "other")
     )
@@ -101,7 +103,7 @@ def test_other_data_or_settings_are_refused_and_nothing_is_lost(in_parts, x, par
 
 
 def test_no_part_of_the_old_data_is_used_if_the_record_of_it_is_lost(in_parts, x, parts):
-    next(parts.glob("*-survey-0.part")).unlink()
+    next(parts.glob("*-survey-base-0.part")).unlink()
     x[1:60] = x[59:0:-1].copy()  # rows that the fingerprint passes over
     assert_valid(in_parts(x, 8, kind="search"), x)
 
@@ -109,8 +111,8 @@ def test_no_part_of_the_old_data_is_used_if_the_record_of_it_is_lost(in_parts, x
 def test_the_draft_of_a_killed_build_goes_when_it_resumes(data, tmp_path, start):
     line = ["build", data, "-o", tmp_path / "graph.h5", "-k", 8, "--kind", "knn", "--device", "cpu"]
     line += ["--work-dir", tmp_path / "work"]
-    dying = "import os, knngraph.cli.main as cli, knngraph.parts.output as o;"
-    dying += "o._audited_runs = lambda *_: os._exit(9); cli.main()"
+    dying = "import os, knngraph.cli.main as cli, knngraph.jobs.delivery as o;"
+    dying += "o._audited_blocks = lambda *_: os._exit(9); cli.main()"
     assert subprocess.run([sys.executable, "-c", dying, *map(str, line)]).returncode == 9
     assert any(tmp_path.glob("*.partial"))
     assert start("knngraph", *line).wait() == 0
@@ -130,3 +132,37 @@ def test_a_work_dir_that_is_a_file_or_empty_is_refused(in_parts, x, data):
     for work_dir in data, "":
         with pytest.raises(knngraph.InputError, match="--work-dir"):
             in_parts(x, 8, work_dir=work_dir)
+
+
+def test_queries_that_are_killed_resume_to_the_same_answers(
+    device, data, tmp_path, start, wait_for
+):
+    work, output, queries = tmp_path / "work", tmp_path / "out.npz", tmp_path / "queries.npy"
+    np.save(queries, sets.manifold(8000, 24, seed=2))
+    line = ["query", queries, "--against", data, "-o", output, "--device", device]
+    line += ["--work-dir", work]
+    process = start("knngraph", *line, "--quiet")
+    wait_for(lambda: any(work.glob("*-search-1.*")))
+    process.kill()
+    assert process.wait() == -signal.SIGKILL
+    assert "resuming" in CliRunner().invoke(main, list(map(str, line))).stderr
+    unbroken = knngraph.query(queries, data, device=device, work_dir=tmp_path / "other")
+    np.testing.assert_array_equal(np.load(output)["neighbors"], unbroken.neighbors)
+    assert not any(work.iterdir())
+
+
+@pytest.mark.parametrize("ending", [None, KeyboardInterrupt, knngraph.AuditError])
+@pytest.mark.parametrize("own_folder", [True, False])
+def test_no_part_is_still_mapped_when_it_is_deleted(
+    x, tmp_path, mapped_at_deletion, monkeypatch, ending, own_folder
+):
+    def end(faults):
+        if ending:
+            raise ending
+
+    monkeypatch.setattr(delivery, "_refuse_faults", end)
+    folder = {"work_dir": tmp_path / "parts"} if own_folder else {}
+    with pytest.raises(ending) if ending else nullcontext():
+        knngraph.build(x, 8, device="cpu", memory_limit="8MiB", **folder)
+    assert len(mapped_at_deletion) > 10 or (own_folder and ending is KeyboardInterrupt)
+    assert not any(mapped_at_deletion.values())

@@ -1,34 +1,36 @@
 """The CPU backend: numba loops, spread over a pool of threads."""
 
 import platform
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
-import psutil
 
 from knngraph.backends.cpu.distinct import first_distinct
 from knngraph.backends.cpu.encode import encode
 from knngraph.backends.cpu.loops import Workers
 from knngraph.backends.cpu.means import centre_codewords, means
+from knngraph.backends.cpu.memory import available_memory
 from knngraph.backends.cpu.merge import merge
 from knngraph.backends.cpu.normalize import normalize
-from knngraph.backends.cpu.panels import RowPanel, decode, pack
+from knngraph.backends.cpu.packing import decode, pack
 from knngraph.backends.cpu.probes import choose_probes, find_ranks
 from knngraph.backends.cpu.prune import prune
 from knngraph.backends.cpu.refine import refine
 from knngraph.backends.cpu.reverse import reverse
 from knngraph.backends.cpu.scan import scan
 from knngraph.backends.cpu.survey import survey
-from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
+from knngraph.backends.protocol import Candidates, Codes, DirectLists, Lists, PackedLists, Refined
 from knngraph.data.arrays import Array
+from knngraph.data.metrics import Metric
 from knngraph.progress import Progress
-from knngraph.settings import MetricName
+from knngraph.settings import Device
 
 
 class CpuBackend:
     """See `Backend` for what each operation does."""
 
-    name = "cpu"
+    name: Device = "cpu"
     xp: Any = np
     decoded_bytes = 2
 
@@ -40,12 +42,18 @@ class CpuBackend:
         return f"{platform.machine()} CPU, {count} thread{'s' * (count > 1)}"
 
     def free_memory(self) -> int:
-        return int(psutil.virtual_memory().available)
+        return available_memory()
+
+    def borrow(self, limit: int | None, expected: int = 0) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def empty_result(self, shape: tuple[int, int], dtype: type) -> Array:
+        return np.empty(shape, dtype)
 
     def synchronize(self) -> None:
         """Every operation has finished when it returns."""
 
-    def anticipate(self, x: Array, metric: MetricName) -> None:
+    def anticipate(self, x: Array, metric: Metric) -> None:
         """numba compiles one function at a time, so nothing is gained by starting early."""
 
     def survey(self, x: Array) -> tuple[Array, Array]:
@@ -63,10 +71,12 @@ class CpuBackend:
     def means(self, x: Array, rows: Array, labels: Array, centres: Array) -> Array:
         return means(self._workers, x, rows, labels, centres)
 
-    def choose_probes(self, ranked: Found, limits: Array | None, own: Array, count: int) -> Array:
+    def choose_probes(
+        self, ranked: Candidates, limits: Array | None, own: Array, count: int
+    ) -> Array:
         return choose_probes(ranked, limits, own, count)
 
-    def find_ranks(self, ranked: Found, wanted: Array) -> tuple[Array, Array]:
+    def find_ranks(self, ranked: Candidates, wanted: Array) -> tuple[Array, Array]:
         return find_ranks(ranked, wanted)
 
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
@@ -75,27 +85,27 @@ class CpuBackend:
     def centre_codewords(self, x: Array, codes: Array, codebook: Array) -> None:
         centre_codewords(self._workers, x, codes, codebook)
 
-    def decode(self, codes: Codes, lists: Lists) -> Panel:
+    def decode(self, codes: Codes, lists: Lists) -> PackedLists:
         return decode(self._workers, codes, lists)
 
-    def pack(self, x: Array, lists: Lists) -> Panel:
+    def pack(self, x: Array, lists: Lists) -> PackedLists:
         return pack(self._workers, x, lists)
 
-    def view(self, x: Array, lists: Lists) -> Panel:
-        return RowPanel(lists, x)
+    def view(self, x: Array, lists: Lists) -> PackedLists:
+        return DirectLists(lists, x)
 
     def scan(
-        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool,
-        ceilings: Array | None = None,
-    ) -> Found:  # fmt: skip
-        return scan(self._workers, queries, rows, panel, probes, keep, inner, ceilings)
+        self, queries: Array, rows: Array, packed: PackedLists, probes: Array, keep: int,
+        inner: bool, ceilings: Array | None = None,
+    ) -> Candidates:  # fmt: skip
+        return scan(self._workers, queries, rows, packed, probes, keep, inner, ceilings)
 
-    def merge(self, first: Found, second: Found) -> Found:
+    def merge(self, first: Candidates, second: Candidates) -> Candidates:
         return merge(first, second)
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-        metric: MetricName, skip_own: bool,
+        metric: Metric, skip_own: bool,
     ) -> Refined:  # fmt: skip
         return refine(self._workers, queries, rows, base, candidates, k, metric, skip_own)
 

@@ -1,5 +1,6 @@
 """How the loops are compiled, and how they are spread over the cores."""
 
+import traceback
 import zlib
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +12,7 @@ import numpy as np
 from numba.core import event
 
 from knngraph.data.arrays import Array, spans
+from knngraph.errors import MachineError
 from knngraph.progress import Progress
 
 Loop = Callable[..., Any]
@@ -19,12 +21,32 @@ Loop = Callable[..., Any]
 SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
+def _has_cache_folder() -> bool:
+    """numba finds none in a read-only installation whose user has no home."""
+    try:
+        numba.njit(cache=True)(_has_cache_folder)
+    except RuntimeError:
+        return False
+    return True
+
+
+CACHED = _has_cache_folder()
+COMPILING_NOTICE = (
+    "compiling the CPU loops; later runs will find them cached"
+    if CACHED
+    else "compiling the CPU loops; set NUMBA_CACHE_DIR to a writable folder to keep them"
+)
+
+
 def compiled(loop: Loop, **options: object) -> Loop:
-    """Loops allocate nothing, so they do without reference counts, which threads contend for."""
+    """Loops allocate nothing, so they do without reference counts, which threads contend for.
+
+    numba has no public switch for that, so pyproject.toml caps its version.
+    """
     # numba's cache watches a loop's own file alone, yet loops take in code and sizes from others.
     loop.__qualname__ += f"_{SOURCES:x}"
     jit = cast(Any, numba.njit)(
-        nogil=True, cache=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options
+        nogil=True, cache=CACHED, error_model="numpy", _nrt=False, no_cfunc_wrapper=True, **options
     )
     return cast(Loop, jit(loop))
 
@@ -64,13 +86,28 @@ class Workers(event.Listener):
         threads = self.count
         rounds = max(1, -(-total // (max(1, most) * threads)))
         parts = list(spans(total, -(-total // (rounds * threads))))
-        with event.install_listener("numba:compile", self), ThreadPoolExecutor(threads) as pool:
-            list(pool.map(task, parts))
+        try:
+            with event.install_listener("numba:compile", self), ThreadPoolExecutor(threads) as pool:
+                list(pool.map(task, parts))
+        except Exception as error:
+            if not _arose_in_cache(error):
+                raise
+            folder = cast(Any, numba.njit(cache=True)(_has_cache_folder)).stats.cache_path
+            raise MachineError(
+                f"the compiled CPU loops in {folder} cannot be read or written ({error!r}). "
+                "Delete the .nbi and .nbc files there, or set NUMBA_CACHE_DIR to another folder."
+            ) from error
 
     def on_start(self, _: event.Event) -> None:
         if not self.announced:
             self.announced = True
-            self.progress.notice("compiling the CPU loops; later runs will find them cached")
+            self.progress.notice(COMPILING_NOTICE)
 
     def on_end(self, _: event.Event) -> None:
         pass
+
+
+def _arose_in_cache(error: Exception) -> bool:
+    """A damaged cache file can raise any error as it is unpickled, so only the place tells."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(frame.f_globals.get("__name__") == "numba.core.caching" for frame in frames)

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from knngraph.backends.protocol import Found
+from knngraph.backends.protocol import Candidates
 from knngraph.data.arrays import Array
 
 
-def choose_probes(ranked: Found, limits: Array | None, own: Array, count: int) -> Array:
+def choose_probes(ranked: Candidates, limits: Array | None, own: Array, count: int) -> Array:
     probes = ranked.ids[:, :count].copy()
     if limits is not None:
         probes[:, 1:][ranked.scores[:, 1:count] > limits[:, None]] = -1
@@ -15,7 +15,7 @@ def choose_probes(ranked: Found, limits: Array | None, own: Array, count: int) -
     return probes
 
 
-def find_ranks(ranked: Found, wanted: Array) -> tuple[Array, Array]:
+def find_ranks(ranked: Candidates, wanted: Array) -> tuple[Array, Array]:
     ranks = np.empty_like(ranked.ids)
     np.put_along_axis(ranks, ranked.ids, np.arange(ranks.shape[1], dtype=np.int32), axis=1)
     ranks = np.take_along_axis(ranks, wanted, axis=1)

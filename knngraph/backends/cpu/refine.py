@@ -9,7 +9,7 @@ from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.cpu.vectors import dot, squared_gap
 from knngraph.backends.protocol import Refined
 from knngraph.data.arrays import Array
-from knngraph.settings import MetricName
+from knngraph.data.metrics import Metric
 
 CANDIDATES_A_TASK = 2**18
 LEAST_DISTANCE = 2.0**-126
@@ -17,7 +17,7 @@ LEAST_DISTANCE = 2.0**-126
 
 def refine(
     workers: Workers, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-    metric: MetricName, skip_own: bool,
+    metric: Metric, skip_own: bool,
 ) -> Refined:  # fmt: skip
     count, columns = candidates.shape
     result = Refined(
@@ -29,9 +29,7 @@ def refine(
     def task(part: slice) -> None:
         ids = screen(candidates[part], own[part], len(base))
         keys = np.full((len(ids), max(columns, k)), EMPTY)
-        _measure(
-            queries, rows[part], base, ids, metric == "inner-product", metric == "cosine", keys
-        )
+        _measure(queries, rows[part], base, ids, metric.inner, metric.unit_rows, keys)
         ranked = np.sort(keys)
         split_keys(ranked, result.ids[part], result.distances[part])
         worst = np.minimum(ranked[:, k - 1 : k], EMPTY - 1)
@@ -43,7 +41,7 @@ def refine(
 
 @compiled
 def _measure(
-    queries: Array, rows: Array, base: Array, ids: Array, inner: bool, cosine: bool, keys: Array
+    queries: Array, rows: Array, base: Array, ids: Array, inner: bool, unit_rows: bool, keys: Array
 ) -> None:
     for i in range(len(rows)):
         query = queries[rows[i]]
@@ -56,7 +54,7 @@ def _measure(
                 distance = -dot(query, row)
             else:
                 square = squared_gap(query, row)
-                distance = square / 2 if cosine else np.sqrt(square)
+                distance = square / 2 if unit_rows else np.sqrt(square)
             if abs(distance) < LEAST_DISTANCE and (distance or (not inner and _differ(query, row))):
                 distance = np.copysign(LEAST_DISTANCE, distance)
             keys[i, column] = make_key(distance, ids[i, column])

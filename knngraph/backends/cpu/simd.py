@@ -6,18 +6,26 @@ from typing import Any, cast
 
 import numba.extending
 import numpy as np
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
-from numba.core.registry import cpu_target
 
 from knngraph.backends.cpu.loops import Loop, inlined
 from knngraph.data.arrays import Array
 
 intrinsic = cast(Callable[[Loop], Loop], numba.extending.intrinsic)
 
-FEATURES = cpu_target.target_context.codegen().magic_tuple()[2]
-LANES = 16 if "+avx512bw" in FEATURES else 8
+
+def _has_avx512() -> bool:
+    """Whether numba compiles for AVX-512, which its own settings can turn off."""
+    settings: Any = numba.config
+    if settings.CPU_FEATURES is not None:
+        return "+avx512bw" in settings.CPU_FEATURES
+    return bool(settings.ENABLE_AVX and binding.get_host_cpu_features().get("avx512bw"))
+
+
+LANES = 16 if _has_avx512() else 8
+"""How many 32-bit values a vector register holds."""
 TILE_ROWS = 2 * LANES
 TILE_QUERIES = 8 if LANES == 16 else 6
 """With AVX2, twelve sums, two vectors of rows, a query and a product fill the registers."""
@@ -25,7 +33,7 @@ CODED_ROWS = 4 * LANES
 MASK_BITS = 64
 CACHE_LINE = 64
 READ_AHEAD = 8192
-"""Bytes. The first queries of a batch to visit a list find it in main memory."""
+"""Bytes. The first queries of a batch to probe a list find it in main memory."""
 
 ROWS_AHEAD = 4
 """How early a loop that gathers rows asks for them."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from knngraph.backends.cpu.keys import EMPTY, NO_ID, key_score, make_key
 from knngraph.backends.cpu.loops import compiled, frozen, inlined
-from knngraph.backends.cpu.panels import LEAST_RADIUS, TiledPanel, Tiles
+from knngraph.backends.cpu.packing import LEAST_RADIUS, Int16Lists, Tiles
 from knngraph.backends.cpu.shortlist import Shortlists, offer
 from knngraph.backends.cpu.simd import (
     MASK_BITS,
@@ -39,7 +39,7 @@ UNDERFLOW = 1e-35
 FORMULA = np.dtype(
     [("query", "i8"), ("offset", "f8"), ("scale", "f8"), ("square", "f4"), ("cross", "f4")]
 )
-"""For one visit: term = length * (square * length - cross * (product + allowance))."""
+"""For one probe: term = length * (square * length - cross * (product + allowance))."""
 
 
 class Scratch(NamedTuple):
@@ -53,10 +53,10 @@ class Scratch(NamedTuple):
 
 
 def scan_tiles(
-    queries: Array, visited: Array, visitors: Array, panel: TiledPanel, inner: bool,
+    queries: Array, probed: Array, probing: Array, packed: Int16Lists, inner: bool,
     best: Shortlists,
 ) -> None:  # fmt: skip
-    pairs = np.zeros((GROUP, panel.tiles.directions.shape[1]), np.int32)
+    pairs = np.zeros((GROUP, packed.tiles.directions.shape[1]), np.int32)
     scratch = Scratch(
         frozen(np.zeros_like(queries[0])),
         pairs.view(np.int16),
@@ -65,37 +65,37 @@ def scan_tiles(
         aligned_zeros((GROUP, STRETCH + TILE_ROWS), np.int32),
         aligned_zeros((STRETCH,), np.float32),
     )
-    centres, starts = frozen(panel.lists.centres), frozen(panel.lists.starts)
-    tiles, bounding = panel.tiles, panel.bounding
-    _visit(queries, visited, visitors, centres, starts, tiles, bounding, inner, scratch, best)
+    centres, starts = frozen(packed.lists.centres), frozen(packed.lists.starts)
+    tiles, bounding = packed.tiles, packed.bounding
+    _scan_lists(queries, probed, probing, centres, starts, tiles, bounding, inner, scratch, best)
 
 
 @compiled
-def _visit(
-    queries: Array, visited: Array, visitors: Array, centres: Array, starts: Array, tiles: Tiles,
+def _scan_lists(
+    queries: Array, probed: Array, probing: Array, centres: Array, starts: Array, tiles: Tiles,
     bounding: bool, inner: bool, scratch: Scratch, best: Shortlists,
 ) -> None:  # fmt: skip
-    """Gather each list's visitors into groups, and score a group against the list together."""
+    """Group the queries that probe each list, and score a group against the list together."""
     moved = np.sqrt(queries.shape[1]) / 2  # rounding moves each column by 1/2 at most
     error = 2 * UNIT * moved + moved * moved + 2 * ROUNDING * UNIT**2
     allowance = np.float32(bounding * error)
     waiting = 0
-    for visit in range(len(visited)):
-        index, formula = visited[visit], scratch.formulas[waiting]
-        formula.query = visitors[visit]
+    for probe in range(len(probed)):
+        index, formula = probed[probe], scratch.formulas[waiting]
+        formula.query = probing[probe]
         query, centre = queries[formula.query], centres[index]
         length = narrow(query, scratch.origin if inner else centre, scratch.narrowed[waiting])
         _set_formula(formula, query, centre, length, tiles.radii[index], bounding, inner)
         limit = _limit(formula, best.bars[formula.query], inner)
         waiting += limit >= _least_term(formula, UNIT**2 + 2 * error)
-        more_visitors = visit + 1 < len(visited) and visited[visit + 1] == index
-        if waiting == 0 or (more_visitors and waiting < GROUP):
+        more_queries = probe + 1 < len(probed) and probed[probe + 1] == index
+        if waiting == 0 or (more_queries and waiting < GROUP):
             continue
         first, last = tiles.slots[index], tiles.slots[index + 1]
         for slot in range(first, last, STRETCH):
             end, start = min(slot + STRETCH, last), starts[index] + slot - first
             directions = tiles.directions[slot // TILE_ROWS : end // TILE_ROWS]
-            _multiply(scratch, waiting, directions, queries, visitors[visit + 1 :][:GROUP])
+            _multiply(scratch, waiting, directions, queries, probing[probe + 1 :][:GROUP])
             for i in range(waiting):
                 _select(scratch, i, tiles.lengths[slot:end], start, allowance, inner, best)
         waiting = 0
@@ -120,7 +120,7 @@ def _set_formula(
 
 @inlined
 def _least_term(formula: Array, greatest_product: float) -> float:
-    """No row of the list has a smaller term, so a query whose limit is lower need not visit."""
+    """No row of the list has a smaller term, so a query whose limit is lower can skip the list."""
     pull = formula.cross * greatest_product
     length = pull / (2 * formula.square) if pull < 2 * formula.square else 1.0
     return float(length * (formula.square * length - pull) - UNDERFLOW)

@@ -1,11 +1,12 @@
 """The GPU's side of `Backend`: allocates the results and launches the kernels."""
 
+from contextlib import AbstractContextManager
 from typing import Any
 
 import cupy
 import numpy as np
 
-from knngraph.backends.gpu import panels
+from knngraph.backends.gpu import memory, packing
 from knngraph.backends.gpu.kernels import (
     hardware,
     id_macros,
@@ -15,11 +16,12 @@ from knngraph.backends.gpu.kernels import (
     vector_macros,
 )
 from knngraph.backends.gpu.rows import put, take
-from knngraph.backends.gpu.scan import Task, scan
+from knngraph.backends.gpu.scan import ScanInputs, scan
 from knngraph.backends.gpu.warmup import warm_up
-from knngraph.backends.protocol import Codes, Found, Lists, Panel, Refined
+from knngraph.backends.protocol import Candidates, Codes, DirectLists, Lists, PackedLists, Refined
 from knngraph.data.arrays import Array
-from knngraph.settings import MetricName
+from knngraph.data.metrics import Metric
+from knngraph.settings import Device
 
 MOST_SCRATCH = 1100 << 20
 """The pool may end up holding two such buffers. Twice the size would save 5% of the time."""
@@ -27,25 +29,30 @@ dense = cupy.ascontiguousarray
 
 
 class GpuBackend:
-    name = "gpu"
+    name: Device = "gpu"
     xp: Any = cupy
 
-    def __init__(self) -> None:
-        self._scratch_bytes = min(MOST_SCRATCH, self.free_memory() // 8)
+    def __init__(self, limit: int | None) -> None:
+        """The scan's scratch takes an eighth of `limit`, or of the memory that is free."""
+        self._scratch_bytes = min(MOST_SCRATCH, min(self.free_memory(), limit or 2**62) // 8)
         self.decoded_bytes = hardware().decoded_bytes
 
     def describe(self) -> str:
         return hardware().name
 
     def free_memory(self) -> int:
-        pool = cupy.get_default_memory_pool()
-        free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
-        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+        return memory.free_memory()
+
+    def borrow(self, limit: int | None, expected: int = 0) -> AbstractContextManager[None]:
+        return memory.borrow(limit, expected)
+
+    def empty_result(self, shape: tuple[int, int], dtype: type) -> Array:
+        return memory.empty_result(shape, dtype)
 
     def synchronize(self) -> None:
         cupy.cuda.get_current_stream().synchronize()
 
-    def anticipate(self, x: Array, metric: MetricName) -> None:
+    def anticipate(self, x: Array, metric: Metric) -> None:
         warm_up(x, metric)
 
     def survey(self, x: Array) -> tuple[Array, Array]:
@@ -74,14 +81,16 @@ class GpuBackend:
         )  # fmt: skip
         return means
 
-    def choose_probes(self, ranked: Found, limits: Array | None, own: Array, count: int) -> Array:
+    def choose_probes(
+        self, ranked: Candidates, limits: Array | None, own: Array, count: int
+    ) -> Array:
         probes = cupy.empty((len(own), count), np.int32)
         kernel("probes.cu", "choose_probes").per_warp(
             len(own), *ranked, *ranked.ids.shape, limits, own, count, probes
         )
         return probes
 
-    def find_ranks(self, ranked: Found, wanted: Array) -> tuple[Array, Array]:
+    def find_ranks(self, ranked: Candidates, wanted: Array) -> tuple[Array, Array]:
         ranks, scores = cupy.empty(wanted.shape, np.int32), cupy.empty(wanted.shape, np.float32)
         kernel("probes.cu", "find_ranks").per_thread(
             wanted.size, *ranked, ranked.ids.shape[1], wanted, *wanted.shape, ranks, scores
@@ -89,7 +98,7 @@ class GpuBackend:
         return ranks, scores
 
     def encode(self, x: Array, lists: Lists, codebook: Array) -> Codes:
-        return panels.encode(x, lists, dense(codebook))
+        return packing.encode(x, lists, dense(codebook))
 
     def centre_codewords(self, x: Array, codes: Array, codebook: Array) -> None:
         subspaces, codewords, width = codebook.shape
@@ -97,25 +106,25 @@ class GpuBackend:
             x.shape[1], codewords, x, *x.shape, codes, subspaces, width, codebook
         )
 
-    def decode(self, codes: Codes, lists: Lists) -> Panel:
-        return panels.decode(codes, lists)
+    def decode(self, codes: Codes, lists: Lists) -> PackedLists:
+        return packing.decode(codes, lists)
 
-    def pack(self, x: Array, lists: Lists) -> Panel:
-        return panels.pack(x, lists)
+    def pack(self, x: Array, lists: Lists) -> PackedLists:
+        return packing.pack(x, lists)
 
-    def view(self, x: Array, lists: Lists) -> Panel:
-        return panels.DirectPanel(lists, x)
+    def view(self, x: Array, lists: Lists) -> PackedLists:
+        return DirectLists(lists, x)
 
     def scan(
-        self, queries: Array, rows: Array, panel: Panel, probes: Array, keep: int, inner: bool,
-        ceilings: Array | None = None,
-    ) -> Found:  # fmt: skip
-        assert isinstance(panel, panels.TiledPanel | panels.DirectPanel)
-        task = Task(queries, panel, inner, self._scratch_bytes)
-        return scan(task, dense(rows), dense(probes), keep, ceilings)
+        self, queries: Array, rows: Array, packed: PackedLists, probes: Array, keep: int,
+        inner: bool, ceilings: Array | None = None,
+    ) -> Candidates:  # fmt: skip
+        assert isinstance(packed, packing.TiledLists | DirectLists)
+        inputs = ScanInputs(queries, packed, inner, self._scratch_bytes)
+        return scan(inputs, dense(rows), dense(probes), keep, ceilings)
 
-    def merge(self, first: Found, second: Found) -> Found:
-        merged = Found(*map(cupy.empty_like, first))
+    def merge(self, first: Candidates, second: Candidates) -> Candidates:
+        merged = Candidates(*map(cupy.empty_like, first))
         kernel("merge.cu", "merge").per_thread(
             first.ids.size, *first, *second, *first.ids.shape, *merged
         )
@@ -123,7 +132,7 @@ class GpuBackend:
 
     def refine(
         self, queries: Array, rows: Array, base: Array, candidates: Array, k: int,
-        metric: MetricName, skip_own: bool,
+        metric: Metric, skip_own: bool,
     ) -> Refined:  # fmt: skip
         count, columns = candidates.shape
         refined = Refined(

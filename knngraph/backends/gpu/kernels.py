@@ -11,7 +11,7 @@ import numpy as np
 from knngraph.backends.gpu.availability import architecture_for
 from knngraph.backends.gpu.compiler import Macros, compile_cubin
 from knngraph.data.arrays import Array
-from knngraph.settings import MetricName
+from knngraph.data.metrics import Metric
 
 DOUBLE: Macros = {"REAL": "double", "ALIGNED": 0, "SMALLEST_RADIUS": "0x1p-900"}
 _COMPILERS = ThreadPoolExecutor(4, "knngraph-nvrtc")
@@ -61,8 +61,8 @@ def id_macros(ids: Array) -> Macros:
     return {"ID": {"int32": "int", "int64": "i64"}[ids.dtype.name]}
 
 
-def metric_macros(metric: MetricName) -> Macros:
-    return {"METRIC": metric.upper().replace("-", "_")}
+def metric_macros(metric: Metric) -> Macros:
+    return {"INNER": int(metric.inner), "UNIT_ROWS": int(metric.unit_rows)}
 
 
 class Kernel:

@@ -12,10 +12,10 @@ import cupy
 import numpy as np
 
 from knngraph.backends.gpu.kernels import hardware, kernel, running_total, vector_macros
-from knngraph.backends.gpu.panels import DirectPanel, TiledPanel
+from knngraph.backends.gpu.packing import TiledLists
 from knngraph.backends.gpu.rows import put, take
 from knngraph.backends.gpu.tiling import TILE, Tiling, choose_tiling
-from knngraph.backends.protocol import Found
+from knngraph.backends.protocol import Candidates, DirectLists
 from knngraph.data.arrays import Array, spans
 
 SMALLEST_CAPACITY = 512
@@ -32,7 +32,7 @@ class Wave(NamedTuple):
     starts: int
     item_starts: int
     item_lists: int
-    visitors: int
+    item_queries: int
     buffers: int
     counts: int
     bounds: int
@@ -48,43 +48,45 @@ class Wave(NamedTuple):
 _WAVE_STRUCT = np.dtype([("fields", np.int64, len(Wave._fields))])
 
 
-class Task(NamedTuple):
+class ScanInputs(NamedTuple):
     """What all the batches of a scan share."""
 
     queries: Array
-    panel: TiledPanel | DirectPanel
+    packed: TiledLists | DirectLists
     inner: bool
     scratch_bytes: int
 
 
-def scan(task: Task, rows: Array, probes: Array, keep: int, ceilings: Array | None) -> Found:
-    panel = task.panel
-    if len(panel.lists) == 1:  # any further probes are -1, and one list is never inverted
+def scan(
+    inputs: ScanInputs, rows: Array, probes: Array, keep: int, ceilings: Array | None
+) -> Candidates:
+    packed = inputs.packed
+    if len(packed.lists) == 1:  # any further probes are -1, and one list is never inverted
         probes = probes[:, :1]
     columns = probes.shape[1]
-    nearest_only = keep == columns == 1 and isinstance(panel, TiledPanel) and ceilings is None
+    nearest_only = keep == columns == 1 and isinstance(packed, TiledLists) and ceilings is None
     least = SMALLEST_CAPACITY * (2 if len(rows) <= FEW_QUERIES else 1)
     bounds = None
     if ceilings is not None:
         bounds, least = cupy.empty(len(rows), np.uint64), least // 2
         kernel("select.cu", "bound_by").per_thread(len(rows), ceilings, len(rows), bounds)
-    useful = min(max(least, 4 * keep), max(keep, columns * panel.lists.longest))
+    useful = min(max(least, 4 * keep), max(keep, columns * packed.lists.longest))
     capacity = 1 if nearest_only else -(-useful // TILE) * TILE
     ids = cupy.empty((len(rows), keep), np.int32)
     scores = cupy.empty((len(rows), keep), np.float32)
-    for batch in spans(len(rows), task.scratch_bytes // (8 * capacity + 4 * columns)):
-        found = Found(ids[batch], scores[batch])
+    for batch in spans(len(rows), inputs.scratch_bytes // (8 * capacity + 4 * columns)):
+        found = Candidates(ids[batch], scores[batch])
         known = None if bounds is None else bounds[batch]
-        _scan_batch(task, rows[batch], probes[batch], capacity, found, known, known is not None)
-    return Found(ids, scores)
+        _scan_batch(inputs, rows[batch], probes[batch], capacity, found, known, known is not None)
+    return Candidates(ids, scores)
 
 
 def _scan_batch(
-    task: Task, rows: Array, probes: Array, capacity: int, found: Found,
+    inputs: ScanInputs, rows: Array, probes: Array, capacity: int, found: Candidates,
     known_bounds: Array | None, two_waves: bool = False,
 ) -> None:  # fmt: skip
     """Few rows pass a ceiling, so `two_waves` will do there: the nearest list, and the others."""
-    queries, lists, (count, keep) = task.queries, task.panel.lists, found.ids.shape
+    queries, lists, (count, keep) = inputs.queries, inputs.packed.lists, found.ids.shape
     growth = max(3, probes.shape[1] if two_waves else capacity // (2 * keep))
     first_rows = lists.longest if two_waves or capacity == 1 else capacity
     steps = list(_steps(probes.shape[1], lists.longest, first_rows, growth))
@@ -103,7 +105,7 @@ def _scan_batch(
             *_addresses(buffers, counts, bounds), counts.data.ptr + 4 * (count + step),
             count, len(lists), queries.shape[1], capacity, skip, stop,
         ])  # fmt: skip
-        _launch(task, work, dense=step == 0 and known_bounds is None)
+        _launch(inputs, work, dense=step == 0 and known_bounds is None)
         if capacity > keep:
             kernel("select.cu", "tighten").per_warp(
                 count, buffers, counts, bounds, overflowed, count, capacity, keep
@@ -119,11 +121,11 @@ def _scan_batch(
     can_overflow = len(steps) > 1 or known_bounds is not None
     if can_overflow and overflowed[count].get():
         again = cupy.flatnonzero(overflowed[:count])
-        redone = Found(*(cupy.empty((len(again), keep), part.dtype) for part in found))
+        redone = Candidates(*(cupy.empty((len(again), keep), part.dtype) for part in found))
         # Rows met in order from far to near could overflow time after time, so give them more room.
         room = 2 * capacity if 2 * len(again) <= count else capacity
         rows, probes, bounds = (take(table, again) for table in (rows, probes, bounds))
-        _scan_batch(task, rows, probes, room, redone, bounds)
+        _scan_batch(inputs, rows, probes, room, redone, bounds)
         for table, values in zip(found, redone, strict=True):
             put(table, again, values)
 
@@ -154,32 +156,32 @@ def _invert(probes: Array, lists: int, waves: int, growth: int) -> tuple[Array, 
     item_starts = running_total(sizes[0], TILE)
     most_items = probes.size // TILE + min(waves * lists, probes.size)
     item_lists = cupy.empty(most_items, np.int32)
-    visitors = _all_ones(most_items * TILE, np.int32)
-    invert.launch(grid, 256, *table, sizes[1], item_starts, item_lists, visitors)
-    return item_starts, item_lists, visitors
+    item_queries = _all_ones(most_items * TILE, np.int32)
+    invert.launch(grid, 256, *table, sizes[1], item_starts, item_lists, item_queries)
+    return item_starts, item_lists, item_queries
 
 
-def _launch(task: Task, wave: Wave, dense: bool) -> None:
-    queries, panel, inner, scratch_bytes = task
+def _launch(inputs: ScanInputs, wave: Wave, dense: bool) -> None:
+    queries, packed, inner, scratch_bytes = inputs
     device, struct = hardware(), np.array((wave,), _WAVE_STRUCT)
-    if isinstance(panel, DirectPanel):
-        macros = vector_macros(queries, panel.base)
+    if isinstance(packed, DirectLists):
+        macros = vector_macros(queries, packed.x)
         kernel("scan_direct.cu", "scan_direct", **macros, INNER=int(inner)).launch(
-            2 * device.multiprocessors, 256, struct, panel.base, panel.lists.rows, dense
+            2 * device.multiprocessors, 256, struct, packed.x, packed.lists.rows, dense
         )
         return
-    width = panel.values.shape[1]
-    tiling = tiling_for(width, panel.values.itemsize)
+    width = packed.values.shape[1]
+    tiling = tiling_for(width, packed.values.itemsize)
     blocks = tiling.blocks_per_multiprocessor * device.multiprocessors
     spill = None
     if not tiling.resident:  # under a tight memory limit, very wide rows get fewer blocks
-        blocks = min(blocks, 1 + scratch_bytes // 2 // (TILE * width * panel.values.itemsize))
-        spill = cupy.empty((blocks, TILE, width), panel.values.dtype)
-    macros = vector_macros(queries, panel.lists.centres) | tiling.macros()
+        blocks = min(blocks, 1 + scratch_bytes // 2 // (TILE * width * packed.values.itemsize))
+        spill = cupy.empty((blocks, TILE, width), packed.values.dtype)
+    macros = vector_macros(queries, packed.lists.centres) | tiling.macros()
     mode = "NEAREST" if wave.capacity == 1 else "DENSE" if dense else "FILTER"
     kernel("scan.cu", "scan", **macros, INNER=int(inner), MODE=mode).launch(
-        blocks, 256, struct, panel.lists.centres, panel.radii, panel.tile_starts, panel.values,
-        panel.biases, panel.lower_bounds, spill, shared=tiling.shared_bytes,
+        blocks, 256, struct, packed.lists.centres, packed.radii, packed.tile_starts, packed.values,
+        packed.biases, packed.lower_bounds, spill, shared=tiling.shared_bytes,
     )  # fmt: skip
 
 

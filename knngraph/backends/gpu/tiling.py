@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 TILE = 128
-_STATIC_SHARED = 16 * 1024 + 256  # queues, visitors and biases
+_STATIC_SHARED = 16 * 1024 + 256  # queues, item_queries and biases
 _RESERVED_PER_BLOCK = 1024
 _LEAST_STAGES = 3
 

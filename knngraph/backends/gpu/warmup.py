@@ -13,16 +13,16 @@ from knngraph.backends.gpu.kernels import (
 from knngraph.backends.gpu.scan import tiling_for
 from knngraph.backends.gpu.tiling import padded_width
 from knngraph.data.arrays import Array
-from knngraph.settings import MetricName
+from knngraph.data.metrics import Metric
 
 
-def warm_up(x: Array, metric: MetricName) -> None:
+def warm_up(x: Array, metric: Metric) -> None:
     """In the order of first use."""
-    vectors, width, inner = vector_macros(x), padded_width(x.shape[1]), metric == "inner-product"
+    vectors, width, inner = vector_macros(x), padded_width(x.shape[1]), metric.inner
     flat = vectors | tiling_for(width, 2).macros()
     coded = vectors | tiling_for(width, hardware().decoded_bytes).macros()
     start_compiling("lists.cu", **vectors)
-    start_compiling("panel.cu", **vectors, FP8=0)
+    start_compiling("pack.cu", **vectors, FP8=0)
     start_compiling("totals.cu")
     start_compiling("scan.cu", **flat, INNER=0, MODE="NEAREST")
     start_compiling("select.cu")
@@ -30,10 +30,10 @@ def warm_up(x: Array, metric: MetricName) -> None:
     start_compiling("probes.cu")
     start_compiling("encode.cu", **vectors, WIDTH=2)
     start_compiling("refine.cu", **vectors, **metric_macros(metric), ID="int")
-    start_compiling("panel.cu", **vectors, FP8=coded["FP8"])
-    for panel in flat, coded:
+    start_compiling("pack.cu", **vectors, FP8=coded["FP8"])
+    for packed in flat, coded:
         for mode in "DENSE", "FILTER":
-            start_compiling("scan.cu", **panel, INNER=int(inner), MODE=mode)
+            start_compiling("scan.cu", **packed, INNER=int(inner), MODE=mode)
     start_compiling("scan_direct.cu", **vectors, INNER=int(inner))
     start_compiling("survey.cu", **DOUBLE)
     start_compiling("prune.cu", ID="int")

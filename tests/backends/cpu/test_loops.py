@@ -11,6 +11,7 @@ import pytest
 from backend_cases import clustered, random_codebook
 from knngraph.backends.cpu.backend import CpuBackend
 from knngraph.backends.cpu.loops import Workers
+from knngraph.data.metrics import EUCLIDEAN
 from knngraph.progress import Progress
 
 
@@ -22,7 +23,7 @@ def every_result(threads):
     with mock.patch("numba.get_num_threads", return_value=threads):
         codes = backend.encode(x, lists, random_codebook(40, 20))
         found = backend.scan(x, rows, backend.decode(codes, lists), probes, 30, False)
-        best = backend.refine(x, rows, x, found.ids, 20, "euclidean", True)
+        best = backend.refine(x, rows, x, found.ids, 20, EUCLIDEAN, True)
         pruned = backend.prune(best.ids, 8, lists.rows)
         means = backend.means(x, rows, rows % 5, lists.centres)
         return [means, codes.codes, *found, *best, backend.reverse(pruned)]
@@ -64,3 +65,22 @@ backend.survey(numpy.zeros((4, 2), "f4"))
         subprocess.check_output([sys.executable, "-c", script], env=environment) for _ in range(2)
     ]
     assert [output.count(b"compiling") for output in outputs] == [1, 0]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_is_named(tmp_path, suffix):
+    script = """
+import numpy
+from knngraph.backends.cpu.backend import CpuBackend
+from knngraph.progress import Progress
+CpuBackend(Progress()).reverse(numpy.zeros((4, 2), "i4"))
+"""
+    command, environment = (
+        [sys.executable, "-c", script],
+        {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path)},
+    )
+    subprocess.run(command, env=environment, check=True)
+    (damaged,) = tmp_path.rglob(f"*.{suffix}")
+    damaged.write_bytes(damaged.read_bytes()[:40])
+    message = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert f"MachineError: the compiled CPU loops in {damaged.parent} cannot be read" in message

@@ -1,83 +1,69 @@
-"""Every kernel compiles, for each architecture, on a machine without a GPU."""
+"""Every kernel compiles through the product's own path, on a machine without a GPU."""
 
+import json
+import os
+import subprocess
+import sys
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
 pytest.importorskip("cupy")
 
-from cuda.pathfinder import find_nvidia_header_directory
-from cupy.cuda import nvrtc
-
-from knngraph.backends.gpu.kernels import DOUBLE, options, source
+from knngraph import MachineError
+from knngraph.backends.gpu import compiler
 from knngraph.backends.gpu.tiling import choose_tiling, padded_width
 
-FLOAT = {"REAL": "float", "ALIGNED": 1, "SMALLEST_RADIUS": "0x1p-100f"}
-NARROW = {
-    "WIDTH": 128,
-    "CHUNK": 64,
-    "STAGES": 4,
-    "RESIDENT": 1,
-    "BLOCKS_PER_SM": 2,
-    "FP8": 0,
-}
-WIDE = {
-    "WIDTH": 960,
-    "CHUNK": 32,
-    "STAGES": 4,
-    "RESIDENT": 0,
-    "BLOCKS_PER_SM": 2,
-    "FP8": 0,
-}
-VARIANTS = {
-    "distinct.cu": [{}],
-    "encode.cu": [FLOAT | {"WIDTH": 2}, DOUBLE | {"WIDTH": 40}],
-    "invert.cu": [{}],
-    "lists.cu": [FLOAT, DOUBLE],
-    "merge.cu": [{}],
-    "panel.cu": [FLOAT | {"FP8": 0}, DOUBLE | {"FP8": 0}],
-    "probes.cu": [{}],
-    "prune.cu": [{"ID": "int"}, {"ID": "i64"}],
-    "refine.cu": [
-        FLOAT | {"ID": "int", "METRIC": "EUCLIDEAN"},
-        DOUBLE | {"ID": "i64", "METRIC": "INNER_PRODUCT"},
-    ],
-    "reverse.cu": [{}],
-    "rows.cu": [{}],
-    "scan.cu": [
-        FLOAT | NARROW | {"MODE": "FILTER", "INNER": 0},
-        FLOAT | WIDE | {"MODE": "NEAREST", "INNER": 0},
-        DOUBLE | WIDE | {"MODE": "DENSE", "INNER": 1},
-    ],
-    "scan_direct.cu": [FLOAT | {"INNER": 0}, DOUBLE | {"INNER": 1}],
-    "select.cu": [{}],
-    "survey.cu": [FLOAT, DOUBLE],
-    "totals.cu": [{}],
-}
+OLDEST_NVRTC = {80: "12.0", 86: "12.0", 89: "12.0", 90: "12.0", 100: "12.8", 120: "12.8"}
 
 
-def test_no_kernel_is_left_out():
+@pytest.fixture
+def compile_all(tmp_path):
+    def run(capability, version):
+        command = [sys.executable, Path(__file__).with_name("compile_all.py"), str(capability)]
+        environment = os.environ | {"CUPY_CACHE_DIR": str(tmp_path), "CUDA_CACHE_DISABLE": "1"}
+        if version:
+            folder = Path(sys.prefix, f"nvrtc-{version}/nvidia/cuda_nvrtc/lib")
+            if not folder.exists():
+                pytest.skip("`make test` installs the older NVRTCs")
+            command, environment["LD_LIBRARY_PATH"] = [*command, folder], str(folder)
+        result = json.loads(subprocess.check_output(command, env=environment))
+        assert version in (None, "{}.{}".format(*result["nvrtc"]))
+        return result
+
+    return run
+
+
+@pytest.mark.parametrize("nvrtc", ["newest", "oldest"])
+@pytest.mark.parametrize("capability", OLDEST_NVRTC)
+def test_every_kernel_and_tiling_compiles(compile_all, capability, nvrtc):
+    result = compile_all(capability, OLDEST_NVRTC[capability] if nvrtc == "oldest" else None)
+    assert result["target"] == ("sm_90a" if capability == 90 else f"sm_{capability}")
+    assert len(result["compiled"]) == result["jobs"]
     shipped = {path.name for path in (files("knngraph") / "cuda").iterdir()}
-    assert {name for name in shipped if name.endswith(".cu")} == set(VARIANTS)
+    assert set(result["compiled"]) == {name for name in shipped if name.endswith(".cu")}
 
 
-@pytest.mark.parametrize(
-    ("file", "architecture"),
-    [(file, sm) for file in VARIANTS for sm in ("sm_80", "sm_90")] + [("scan.cu", "sm_90a")],
-)
-def test_kernel_compiles(file, architecture):
-    include = find_nvidia_header_directory("cudart")
-    flags = [f"-arch={architecture}", f"-I{include}", "-default-device"]
-    variants = VARIANTS[file]
-    if architecture != "sm_80" and "FP8" in variants[0]:
-        variants = [*variants, variants[0] | {"FP8": 1}]
-    for macros in variants:
-        program = nvrtc.createProgram(source(file), file, [], [])
-        try:
-            nvrtc.compileProgram(program, [*flags, *options(macros)])
-        except nvrtc.NVRTCError:
-            pytest.fail(nvrtc.getProgramLog(program))
-        assert nvrtc.getCUBIN(program).startswith(b"\x7fELF")
+def test_an_nvrtc_that_is_older_than_the_gpu_has_no_target(compile_all):
+    assert compile_all(120, "12.0")["target"] is None
+
+
+def test_a_cached_kernel_is_reused_unless_it_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUPY_CACHE_DIR", str(tmp_path))
+    cubin = compiler.compile_cubin("rows.cu", "sm_80", {})
+    (cached,) = tmp_path.iterdir()
+    cached.write_bytes(cached.read_bytes()[:-100])
+    assert compiler.compile_cubin("rows.cu", "sm_80", {}) == cubin
+    monkeypatch.delattr(compiler, "_run_nvrtc")
+    assert compiler.compile_cubin("rows.cu", "sm_80", {}) == cubin
+
+
+def test_a_shape_that_the_scan_cannot_take_does_not_compile():
+    macros = choose_tiling(128, 2, 99 << 10, 100 << 10).macros() | {"CHUNK": 96}
+    macros |= {"REAL": "float", "ALIGNED": 1, "SMALLEST_RADIUS": 0, "MODE": "DENSE", "INNER": 0}
+    with pytest.raises(MachineError, match="a tile is a whole number of slabs"):
+        compiler.compile_cubin("scan.cu", "sm_80", macros)
 
 
 @pytest.mark.parametrize("kilobytes", [99, 163, 227])

@@ -1,36 +1,24 @@
 """The paths that other cards take, forced on whichever card is here."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from backend_cases import call, clustered, make_panel, true_scores
+from backend_cases import call, clustered, make_packed, pretend_card, true_scores
 from knngraph.backends.choice import choose_backend
 from knngraph.progress import Progress
 
 pytestmark = [pytest.mark.gpu, pytest.mark.racecheck]
 
 CARDS = {
-    "this card": {},
-    "mma.sync in 99 KB": {
-        "architecture": "sm_90",
-        "shared_per_block": 99 << 10,
-        "shared_per_multiprocessor": 100 << 10,
-    },
-    "this card's product in 99 KB": {
-        "shared_per_block": 99 << 10,
-        "shared_per_multiprocessor": 100 << 10,
-    },
+    "this card": (227, True),
+    "mma.sync in 99 KB": (99, False),
+    "this card's product in 99 KB": (99, True),
 }
 
 
 @pytest.fixture(params=CARDS)
 def card(request, monkeypatch):
-    from knngraph.backends.gpu import kernels
-
-    pretended = replace(kernels.hardware(), **CARDS[request.param])
-    monkeypatch.setattr(kernels, "_hardware_of", lambda device: pretended)
+    pretend_card(monkeypatch, *CARDS[request.param])
     return choose_backend("gpu", Progress())
 
 
@@ -40,8 +28,8 @@ def test_scan_finds_the_nearest_rows(card, d, keep):
     x, lists = clustered([1100, 0, 300, 77], d)
     rows = lists.rows[:40].copy()
     probes = np.tile(np.arange(1 if keep == 1 else 4, dtype="i4"), (len(rows), 1))
-    panel = make_panel(card, "pack", x, lists)
-    ids, scores = call(card, "scan", x, rows, panel, probes, keep, False)
+    packed = make_packed(card, "pack", x, lists)
+    ids, scores = call(card, "scan", x, rows, packed, probes, keep, False)
 
     truth = true_scores(x[rows], x, False)
     of_found = np.take_along_axis(truth, ids, axis=1)

@@ -16,7 +16,7 @@ KERNEL measure_lists(const real* lengths, const i64* starts, i64 lists, int* siz
 // `read(values, list, position, column)` gives 4 columns of a residual over its list's radius.
 template <class Read>
 __device__ __forceinline__ void write_tiles(const i64* starts, const i64* tile_starts, int lists, int width,
-                                            narrow* panel, float* biases, Read read) {
+                                            narrow* packed, float* biases, Read read) {
   const i64 padded = thread_index() / 4, tile = padded / TILE;
   if (tile >= tile_starts[lists]) return;
   const int list = owner(tile_starts, lists, tile);
@@ -28,16 +28,16 @@ __device__ __forceinline__ void write_tiles(const i64* starts, const i64* tile_s
     float values[4] = {};
     if (present) read(values, list, position, column);
 #pragma unroll
-    for (int i = 0; i < 4; i++) squares += values[i] * values[i], values[i] *= PANEL_SCALE;
-    store_four(panel + tile * TILE * width + place_of(padded % TILE, column), values);
+    for (int i = 0; i < 4; i++) squares += values[i] * values[i], values[i] *= RESIDUAL_SCALE;
+    store_four(packed + tile * TILE * width + place_of(padded % TILE, column), values);
   }
   squares = lane_sum<1, 4>(squares);
   if (lane_id() % 4 == 0) biases[padded] = present ? squares : INF;
 }
 
 KERNEL pack(const i64* starts, const i64* tile_starts, i64 lists, i64 d, i64 width, const real* radii,
-            narrow* panel, float* biases, const real* x, const int* members, const real* centres) {
-  write_tiles(starts, tile_starts, lists, width, panel, biases,
+            narrow* packed, float* biases, const real* x, const int* members, const real* centres) {
+  write_tiles(starts, tile_starts, lists, width, packed, biases,
               [&](float (&values)[4], int list, i64 position, int column) {
     real row[4], centre[4];
     load_values(row, x + members[position] * d, column, d);
@@ -49,9 +49,9 @@ KERNEL pack(const i64* starts, const i64* tile_starts, i64 lists, i64 d, i64 wid
 }
 
 KERNEL decode(const i64* starts, const i64* tile_starts, i64 lists, i64 d, i64 width, const real* radii,
-              narrow* panel, float* biases, const u8* codes, const real* lengths, const float* codebook,
+              narrow* packed, float* biases, const u8* codes, const real* lengths, const float* codebook,
               const int2* places, i64 subspaces, i64 subspace_width) {
-  write_tiles(starts, tile_starts, lists, width, panel, biases,
+  write_tiles(starts, tile_starts, lists, width, packed, biases,
               [&](float (&values)[4], int list, i64 position, int column) {
     const float scale = lengths[position] / radii[list];
 #pragma unroll

@@ -1,4 +1,4 @@
-"""Gathers rows from a table that lies in pieces, on disk, in host memory or on the GPU."""
+"""Gathers rows from a table that lies in segments, on disk, in host memory or on the GPU."""
 
 import functools
 import math
@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from knngraph.data.arrays import Array, count_true, empty_pinned, namespace, spans, staged
+from knngraph.data.arrays import Array, count_true, empty_pinned, namespace, native, spans, staged
 
 THREADS = min(16, os.cpu_count() or 1)
+"""More threads than this gather no faster, because they share the memory's bandwidth."""
 LEAST_TASK, MOST_TASK = 1 << 20, 16 << 20
 """In bytes. Threads take turns at the interpreter, so each gets few and large tasks."""
 MOST_STAGED = 512 << 20
@@ -25,13 +26,13 @@ def _threads(_process: int) -> ThreadPoolExecutor:
 
 
 class Table:
-    """`piece(i)` holds the rows from `bounds[i]` up to `bounds[i + 1]`."""
+    """`segment(i)` holds the rows from `bounds[i]` up to `bounds[i + 1]`."""
 
-    def __init__(self, bounds: Sequence[int], piece: Callable[[int], Array]) -> None:
-        self._bounds, self._piece = bounds, piece
-        first = piece(0)
+    def __init__(self, bounds: Sequence[int], segment: Callable[[int], Array]) -> None:
+        self._bounds, self._segment = bounds, segment
+        first = segment(0)
         self._row_shape, self._on_host = first.shape[1:], namespace(first) is np
-        self.dtype = first.dtype.newbyteorder("=") if first.itemsize <= 8 else np.dtype(np.float64)
+        self.dtype = native(first.dtype)
 
     @classmethod
     def of(cls, array: Array) -> "Table":
@@ -62,7 +63,7 @@ class Table:
         return out
 
     def _gather(self, rows: Array, out: Array) -> Iterator[slice]:
-        """Fills `out`, which is beside the pieces, and yields each span of it when it is ready."""
+        """Fills `out`, which is beside the segments, and yields each span when it is ready."""
         cuts = [0, len(rows)]
         if len(self._bounds) > 2:
             cuts = rows.searchsorted(namespace(rows).asarray(self._bounds, rows.dtype)).tolist()
@@ -70,14 +71,14 @@ class Table:
         if self._on_host:
             step = min(max(-(-step // (2 * THREADS)), LEAST_TASK // cost), MOST_TASK // cost)
         tasks = [
-            (piece, slice(start + span.start, start + span.stop))
-            for piece, start in enumerate(cuts[:-1])
-            for span in spans(cuts[piece + 1] - start, step)
+            (segment, slice(start + span.start, start + span.stop))
+            for segment, start in enumerate(cuts[:-1])
+            for span in spans(cuts[segment + 1] - start, step)
         ]
 
         def fetch(task: tuple[int, slice]) -> slice:
-            piece, span = task
-            _copy(self._piece(piece), rows[span] - self._bounds[piece], out[span])
+            segment, span = task
+            _copy(self._segment(segment), rows[span] - self._bounds[segment], out[span])
             return span
 
         threaded = self._on_host and len(rows) > step

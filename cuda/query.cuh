@@ -1,9 +1,10 @@
 // A query as one list sees it: centred on the list in full precision, then scaled and narrowed.
 //
-// With u the centred query and r a residual, the tensor cores give acc ~ -u.r, and the panel holds
-// bias = (|r| / radius)^2. The `raw` value acc + weight * bias orders a list's rows as their scores
-// do, so the inner loop needs nothing else. Every term is a ratio, which no scale can overflow.
+// The tensor cores give acc, which is proportional to -u.r, and each row has a bias, (|r| / radius)^2.
+// The `raw` value acc + weight * bias orders a list's rows as their scores do, so the inner loop needs
+// nothing else. Every term is a ratio, which no scale can overflow. scan.cu derives the two slacks.
 
+// A query as long as the list's radius is scaled to this length, which is mid-range for both types.
 constexpr float QUERY_SCALE = 64;
 // The range of a scaled query's length that suits the narrow type.
 constexpr float SHORTEST = FP8 ? 4 : 0x1p-4f, LONGEST = FP8 ? 448 : 32768;
@@ -11,7 +12,7 @@ constexpr float SHORTEST = FP8 ? 4 : 0x1p-4f, LONGEST = FP8 ? 448 : 32768;
 constexpr float FP16_SLACK = 1.25f * 0x1p-10f;
 constexpr float FP32_SLACK = 0x1p-21f;
 
-struct Visitor {
+struct ScaledQuery {
   u64 bound;
   int query;
   float weight, limit;  // a raw value can beat the query's bound only if it is below `limit`
@@ -86,10 +87,10 @@ __device__ __forceinline__ Moments narrow_rows(const Wave& wave, int row, const 
   return {total(&Moments::squares), INNER ? total(&Moments::dot) : 0, INNER ? total(&Moments::dot_size) : 0};
 }
 
-// Writes the lane's query, which is `row` of the matrix, into `tile` and `visitors`. With `lower`, the
+// Writes the lane's query, which is `row` of the matrix, into `tile` and `tile_queries`. With `lower`, the
 // scores are lowered by all that rounding can add to them.
-__device__ __forceinline__ void admit_visitor(const Wave& wave, int query, int row, u64 bound, const real* centre,
-                                              real radius, bool lower, narrow* tile, Visitor* visitors) {
+__device__ __forceinline__ void load_query(const Wave& wave, int query, int row, u64 bound, const real* centre,
+                                              real radius, bool lower, narrow* tile, ScaledQuery* tile_queries) {
   for (int column = threadIdx.x * 8; column < wave.d; column += 8 * THREADS)
     asm volatile("prefetch.global.L1 [%0];" ::"l"(centre + column));
 
@@ -109,22 +110,22 @@ __device__ __forceinline__ void admit_visitor(const Wave& wave, int query, int r
 
   const real step = span / QUERY_SCALE, length = scaled_length * step;
   const float coarse = lower ? FP16_SLACK : 0, fine = lower ? FP32_SLACK : 0;
-  Visitor visitor = {bound, query};
+  ScaledQuery scaled = {bound, query};
   if (INNER) {
-    visitor.gain = fmaxf(step * radius / PANEL_SCALE, 0x1p-126f);
-    visitor.offset = (sum.dot - fine * sum.dot_size) * step - coarse * length * radius;
+    scaled.gain = fmaxf(step * radius / RESIDUAL_SCALE, 0x1p-126f);
+    scaled.offset = (sum.dot - fine * sum.dot_size) * step - coarse * length * radius;
   } else {
     const real unit = max(length, radius);
     const float own = length / unit, theirs = radius / unit, steps = step / unit;
     // The product errs by at most coarse * |u| |r|: bound that by the squares for a query within
     // the list's radius, and by |u| * radius for one far outside it.
     const bool inside = length <= radius;
-    visitor.unit = min(max(unit, (real)0x1p-126), (real)0x1p127 * (2 - (real)0x1p-23));
-    visitor.gain = fmaxf(2 * steps * theirs / PANEL_SCALE, 0x1p-100f);
-    visitor.weight = (inside ? 1 - coarse : 1) * theirs * theirs / visitor.gain;
-    visitor.offset = inside ? (1 - coarse) * own * own : 1 - fine - 2 * coarse * theirs;
+    scaled.unit = min(max(unit, (real)0x1p-126), (real)0x1p127 * (2 - (real)0x1p-23));
+    scaled.gain = fmaxf(2 * steps * theirs / RESIDUAL_SCALE, 0x1p-100f);
+    scaled.weight = (inside ? 1 - coarse : 1) * theirs * theirs / scaled.gain;
+    scaled.offset = inside ? (1 - coarse) * own * own : 1 - fine - 2 * coarse * theirs;
   }
-  visitor.set_limit();
-  if (query < 0) visitor.limit = -INF;
-  if (lane_id() % 4 < 2) visitors[own_row()] = visitor;
+  scaled.set_limit();
+  if (query < 0) scaled.limit = -INF;
+  if (lane_id() % 4 < 2) tile_queries[own_row()] = scaled;
 }

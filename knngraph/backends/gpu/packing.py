@@ -13,7 +13,7 @@ from knngraph.data.arrays import Array
 
 
 @dataclass(frozen=True)
-class TiledPanel:
+class TiledLists:
     """Narrowed residuals in the layout of `cuda/tile.cuh`."""
 
     lists: Lists
@@ -24,18 +24,12 @@ class TiledPanel:
     lower_bounds: bool
 
 
-@dataclass(frozen=True)
-class DirectPanel:
-    lists: Lists
-    base: Array
-
-
-def pack(x: Array, lists: Lists) -> TiledPanel:
+def pack(x: Array, lists: Lists) -> TiledLists:
     _, lengths = _residual_lengths(x, lists)
     return _write_tiles("pack", lists, lengths, (x,), (x, lists.rows, lists.centres))
 
 
-def decode(codes: Codes, lists: Lists) -> TiledPanel:
+def decode(codes: Codes, lists: Lists) -> TiledLists:
     subspaces, _, width = codes.codebook.shape
     places = cupy.asarray(_column_places(lists.centres.shape[1], subspaces))
     inputs = (codes.codes, codes.lengths, codes.codebook, places, subspaces, width)
@@ -74,20 +68,20 @@ def _column_places(d: int, subspaces: int) -> Array:
 
 def _write_tiles(
     name: str, lists: Lists, lengths: Array, matrices: tuple[Array, ...], inputs: tuple[object, ...]
-) -> TiledPanel:
+) -> TiledLists:
     fp8 = name == "decode" and hardware().decoded_bytes == 1
     macros = vector_macros(lists.centres, *matrices) | {"FP8": int(fp8)}
     d = lists.centres.shape[1]
     sizes, radii = cupy.empty(len(lists), np.int32), cupy.empty(len(lists), lengths.dtype)
-    kernel("panel.cu", "measure_lists", **macros).per_warp(
+    kernel("pack.cu", "measure_lists", **macros).per_warp(
         len(lists), lengths, lists.starts, len(lists), sizes, radii
     )
     tile_starts = running_total(sizes, TILE)
     most_rows = (len(lists.rows) // TILE + len(lists)) * TILE
     values = cupy.empty((most_rows, padded_width(d)), np.uint8 if fp8 else np.float16)
     biases = cupy.empty(most_rows, np.float32)
-    kernel("panel.cu", name, **macros).per_thread(
+    kernel("pack.cu", name, **macros).per_thread(
         4 * most_rows, lists.starts, tile_starts, len(lists), d, padded_width(d), radii, values,
         biases, *inputs,
     )  # fmt: skip
-    return TiledPanel(lists, radii, tile_starts, values, biases, lower_bounds=name == "pack")
+    return TiledLists(lists, radii, tile_starts, values, biases, lower_bounds=name == "pack")

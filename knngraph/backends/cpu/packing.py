@@ -25,19 +25,14 @@ class Tiles(NamedTuple):
     """Where each list starts: always at the start of a tile."""
 
 
-class TiledPanel(NamedTuple):
+class Int16Lists(NamedTuple):
     lists: Lists
     tiles: Tiles
     bounding: bool
     """Whether scores are to allow for rounding, and so be lower bounds."""
 
 
-class RowPanel(NamedTuple):
-    lists: Lists
-    x: Array
-
-
-def pack(workers: Workers, x: Array, lists: Lists) -> TiledPanel:
+def pack(workers: Workers, x: Array, lists: Lists) -> Int16Lists:
     tiles = _empty_tiles(lists)
     inputs = [frozen(array) for array in (x, lists.centres, lists.starts, lists.rows)]
 
@@ -45,10 +40,10 @@ def pack(workers: Workers, x: Array, lists: Lists) -> TiledPanel:
         _pack(*inputs, part.start, part.stop, tiles, *_scratch(lists))
 
     workers.spread(task, len(lists), LISTS_A_TASK)
-    return TiledPanel(lists, tiles, bounding=True)
+    return Int16Lists(lists, tiles, bounding=True)
 
 
-def decode(workers: Workers, codes: Codes, lists: Lists) -> TiledPanel:
+def decode(workers: Workers, codes: Codes, lists: Lists) -> Int16Lists:
     tiles = _empty_tiles(lists)
     d, m = lists.centres.shape[1], len(codes.codebook)
     subspaces = np.repeat(np.arange(m), np.diff(np.arange(m + 1) * d // m))
@@ -61,7 +56,7 @@ def decode(workers: Workers, codes: Codes, lists: Lists) -> TiledPanel:
         _decode(*inputs, part.start, part.stop, tiles, row, origin, *_scratch(lists))
 
     workers.spread(task, len(lists), LISTS_A_TASK)
-    return TiledPanel(lists, tiles, bounding=False)
+    return Int16Lists(lists, tiles, bounding=False)
 
 
 def _empty_tiles(lists: Lists) -> Tiles:

@@ -1,0 +1,49 @@
+"""Takes GPU memory for a job, and gives it back afterwards.
+
+CuPy keeps freed memory in a pool, where other libraries such as torch cannot use it.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import cupy
+import numpy as np
+
+from knngraph.data.arrays import Array
+
+MOST_CACHED_BYTES = 256 << 20
+"""The pool may keep this much, so that a run of small calls does not allocate each time."""
+
+
+def free_memory() -> int:
+    pool = cupy.get_default_memory_pool()
+    free = cupy.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+    return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+
+@contextmanager
+def borrow(limit: int | None, expected: int) -> Iterator[None]:
+    pool = cupy.get_default_memory_pool()
+    earlier_limit = pool.get_limit()
+    if limit is not None:
+        pool.free_all_blocks()
+        pool.set_limit(size=min(pool.total_bytes() + limit, earlier_limit or 2**62))
+    elif expected > pool.free_bytes():
+        # The pool cuts the job's arrays from this one block. Asking the driver for each of them
+        # would add about 5% to a build.
+        with suppress(MemoryError):
+            cupy.cuda.alloc(expected)
+    try:
+        yield
+    finally:
+        pool.set_limit(size=earlier_limit)
+        if pool.free_bytes() > MOST_CACHED_BYTES:
+            pool.free_all_blocks()
+
+
+def empty_result(shape: tuple[int, int], dtype: type) -> Array:
+    """Allocated outside the pool, because a block cannot go back while any part of it is in use."""
+    size = shape[0] * shape[1] * np.dtype(dtype).itemsize
+    if size > cupy.cuda.runtime.memGetInfo()[0] or size > 4 * MOST_CACHED_BYTES:
+        cupy.get_default_memory_pool().free_all_blocks()
+    return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0))

@@ -1,0 +1,1 @@
+"""The hot operations for vectors that are not all in memory."""

@@ -1,0 +1,43 @@
+"""Vectors that are never all in memory: rows are read and converted when they are asked for."""
+
+import numpy as np
+
+from knngraph.backends.protocol import Backend
+from knngraph.data.arrays import Array, spans
+from knngraph.data.conversion import Conversion, convert
+from knngraph.data.table import Table
+
+COPIES_WHILE_CONVERTING = 4
+"""A row may exist as read, as floats, as converted and in a temporary array, all at once."""
+
+
+class PagedVectors:
+    """Stands in for a matrix of vectors. Only a `PagedBackend` can compute with it."""
+
+    def __init__(
+        self, backend: Backend, raw: Table, shape: tuple[int, int], conversion: Conversion,
+        scratch_bytes: int, on_device: Array | None,
+    ) -> None:  # fmt: skip
+        """`on_device` is the raw values, if the backend can read them where they are."""
+        self._backend, self._raw, self._conversion = backend, raw, conversion
+        self.shape = shape[0], shape[1] + conversion.extra_columns
+        self.dtype = np.dtype(conversion.dtype)
+        self.itemsize, self.row_bytes = self.dtype.itemsize, self.dtype.itemsize * self.shape[1]
+        self._is_ready = raw.dtype == self.dtype and not (conversion.unit_rows or conversion.origin)
+        self._batch_rows = scratch_bytes // (COPIES_WHILE_CONVERTING * self.row_bytes)
+        self.whole = on_device if self._is_ready else None
+        """All the vectors as one array, if they exist as one."""
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice | Array) -> Array:
+        xp = self._backend.xp
+        if isinstance(rows, slice):
+            rows = xp.arange(*rows.indices(len(self)), dtype=np.int32)
+        if self._is_ready and self._raw.is_quick(rows):
+            return self._raw[rows]
+        out = xp.empty((len(rows), self.shape[1]), self.dtype)
+        for batch in spans(len(rows), self._batch_rows):
+            out[batch] = convert(self._raw[rows[batch]], self._conversion, self._backend)
+        return out

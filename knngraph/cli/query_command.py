@@ -1,0 +1,53 @@
+"""`knngraph query`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from knngraph.cli.options import FILE, key_option, output_option
+from knngraph.cli.search_options import run_options, search_options
+from knngraph.cli.summary import print_summary
+from knngraph.formats.output import check_output
+
+
+@click.command("query")
+@click.argument("data", type=FILE)
+@click.option(
+    "--against", type=FILE, required=True, metavar="BASE", help="The vectors to search among."
+)
+@output_option("OUT", "The file to write: .h5, .npz, .ibin or .ivecs.")
+@click.option("-k", default=10, show_default=True, help="Neighbours for each query.")
+@search_options
+@key_option
+@click.option("--against-key", metavar="NAME", help="The same for BASE.  [default: as --key]")
+@run_options
+def query_command(
+    data: Path, against: Path, output: Path, k: int, key: str | None, against_key: str | None,
+    metric: Any, as_json: bool, quiet: bool, **flags: Any,
+) -> None:  # fmt: skip
+    """Find the rows of BASE that are nearest to each row of DATA.
+
+    The rows of DATA are the queries, and the recall is measured on a sample of them. They need not
+    resemble BASE. Both files may be in any format that `build` reads.
+
+    `--algo exact -o truth.ibin` writes ground truth for DiskANN's and big-ann's tools.
+    """
+    check_output(output, data, against)
+
+    from knngraph.cli.terminal import terminal_progress
+    from knngraph.data.inputs import open_dataset
+    from knngraph.jobs.query import answer_queries_to_file
+    from knngraph.jobs.start import choose_metric
+    from knngraph.parts.resources import Resources
+    from knngraph.settings import Settings
+
+    resources = Resources.of(*map(flags.pop, ("memory_limit", "work_dir", "scheduler")))
+    with terminal_progress(quiet) as progress:
+        queries = open_dataset(data, key, progress)
+        base = open_dataset(against, against_key or key, progress)
+        settings = Settings(metric=choose_metric(metric, progress, queries, base), **flags)
+        summary = answer_queries_to_file(
+            queries, base, k, settings, resources, progress, output.absolute()
+        )
+    print_summary(summary, output, as_json, quiet)

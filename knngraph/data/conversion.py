@@ -1,0 +1,186 @@
+"""Turns a user's values into the float32 or float64 vectors that the engine searches.
+
+The type and the shape of those vectors depend on all the rows, of the base and of the queries.
+So the rows are surveyed first, one `Conversion` is chosen from the surveys, and then any rows can
+be converted by themselves.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from knngraph.backends.protocol import Backend
+from knngraph.data.arrays import Array, count_true, namespace, to_device, to_host
+from knngraph.data.metrics import Metric
+from knngraph.errors import INTEGERS_TOO_WIDE, InputError
+
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+FLOAT32_TINY = 2.0**-126
+FLOAT32_PEAKS = 2.0**-30, 2.0**50
+"""Between these sizes, float32 holds the squares of rows and of their differences."""
+SUBNORMAL_PEAK = 2.0**-90
+"""A row below this size may have values that matter and that float32 holds only as subnormals."""
+LARGEST_VALUE = 2.0**500
+"""The backends' limit. Beyond it, sums of squares leave float64."""
+LARGEST_FACTOR = 2.0**100
+"""The limit for inner products, where the lists still need Euclidean distances in float32."""
+LARGEST_EXACT_INTEGER = 2**53
+NARROW_CONE = 2.0**-10
+"""If typical rows differ by a smaller angle, float32 unit rows would blur their order."""
+CONE_SAMPLE_ROWS = 64
+ZERO_ROW_COLUMNS = 4
+"""Zero rows need one more column. Four keep every row aligned for the GPU's 16-byte loads."""
+
+
+class Survey(NamedTuple):
+    """What one pass over some rows has shown. A row's peak is its largest absolute value."""
+
+    largest_peak: float
+    smallest_peak: float
+    """Among the rows that are not zero."""
+    zero_rows: int
+    needs_float64: bool
+
+    @classmethod
+    def combined(cls, surveys: Iterable["Survey"]) -> "Survey":
+        largest, smallest, zero_rows, needs_float64 = zip(*surveys, strict=True)
+        return cls(max(largest), min(smallest), sum(zero_rows), any(needs_float64))
+
+
+class Conversion(NamedTuple):
+    dtype: str
+    unit_rows: bool = False
+    extra_columns: int = 0
+    """Under cosine, zero rows point along these columns, at right angles to every other row."""
+    origin: list[int] | None = None
+    """What is subtracted from each row, so that huge integers fit float64."""
+    has_subnormals: bool = False
+
+
+def survey_rows(raw: Array, backend: Backend) -> tuple[Survey, Array, Array]:
+    """Also gives each row's peak and hash. A value that is not finite makes its peak infinite."""
+    x = _without_loss(raw)
+    peaks, hashes = backend.survey(x)
+    smallest, zero_rows = float(peaks.min()), 0
+    if smallest == 0:
+        zero_rows = count_true(peaks == 0)
+        smallest = float(backend.xp.where(peaks > 0, peaks, 1).min())
+    return Survey(float(peaks.max()), smallest, zero_rows, x.dtype == np.float64), peaks, hashes
+
+
+def find_not_finite(raw: Array, peaks: Array) -> tuple[int, float, int, int]:
+    """How many such values there are, and the first with its row and column."""
+    rows = namespace(raw).flatnonzero(peaks == np.inf)
+    bad = ~namespace(raw).isfinite(raw[rows])
+    row, column = int(rows[0]), int(bad[0].argmax())
+    return int(bad.sum()), float(raw[row, column]), row, column
+
+
+def not_finite_error(name: str, count: int, value: float, row: int, column: int) -> InputError:
+    return InputError(
+        f"{name} holds {count:,} {'value that is' if count == 1 else 'values that are'} not "
+        f"finite; the first is {value} at row {row}, column {column}. "
+        "Replace such values, or drop their rows."
+    )
+
+
+def has_huge_integers(metric: Metric, dtype: np.dtype[np.generic], survey: Survey) -> bool:
+    """Whether float64 would round these values in a way that a shift can avoid."""
+    is_huge = dtype.kind in "iu" and survey.largest_peak >= LARGEST_EXACT_INTEGER
+    return is_huge and metric.ignores_shift
+
+
+def may_overflow(metric: Metric, survey: Survey) -> bool:
+    """Whether the difference between two values could be too large for float32."""
+    return metric.ignores_shift and survey.largest_peak > FLOAT32_MAX / 2
+
+
+def origin_for(lows: list[float], highs: list[float]) -> list[int]:
+    """A row near the columns' least values. float64 holds it, so it can shift floats too."""
+    origin = [int(float(low)) for low in lows]
+    if any(high - start > LARGEST_EXACT_INTEGER for start, high in zip(origin, highs, strict=True)):
+        raise InputError(INTEGERS_TOO_WIDE)
+    return origin
+
+
+def is_narrow_cone(sample: Array, backend: Backend) -> bool:
+    x = _as_floats(sample)
+    directions = backend.xp.empty(x.shape, np.float64)
+    backend.normalize(x, backend.survey(x)[0], directions)
+    angles = np.linalg.norm(np.diff(to_host(directions), axis=0), axis=1)
+    return len(angles) > 0 and bool(np.median(angles) < NARROW_CONE)
+
+
+def choose_conversion(
+    metric: Metric, base: Survey, queries: Survey, needs_float64: bool,
+    origin: list[int] | None = None,
+) -> Conversion:  # fmt: skip
+    """Refuses data whose distances cannot be stored. `needs_float64` overrides the surveys."""
+    both = Survey.combined([base, queries])
+    needs_float64 |= both.needs_float64 or origin is not None
+    if metric.unit_rows:
+        extra_columns = ZERO_ROW_COLUMNS if both.zero_rows else 0
+        return Conversion("float64" if needs_float64 else "float32", True, extra_columns)
+
+    if metric.inner:
+        extent = base.largest_peak * queries.largest_peak
+        is_too_large = extent > FLOAT32_MAX or both.largest_peak > LARGEST_FACTOR
+        is_zero = not (base.largest_peak and queries.largest_peak)
+    else:
+        extent = both.largest_peak
+        is_too_large, is_zero = extent > LARGEST_VALUE, not extent
+    if is_too_large:
+        raise unfit_error("large")
+    if not is_zero and extent < 1024 * FLOAT32_TINY:
+        raise unfit_error("small")
+    needs_float64 |= both.smallest_peak < FLOAT32_PEAKS[0] or both.largest_peak > FLOAT32_PEAKS[1]
+    return Conversion(
+        "float64" if needs_float64 else "float32",
+        origin=origin,
+        has_subnormals=both.smallest_peak < SUBNORMAL_PEAK,
+    )
+
+
+def unfit_error(size: str) -> InputError:
+    return InputError(
+        f"the data's distances are too {size} to fit float32, in which they are stored. "
+        "Multiply the data by a constant that brings it nearer to 1, or use --metric cosine."
+    )
+
+
+def convert(raw: Array, conversion: Conversion, backend: Backend) -> Array:
+    """The vectors for these rows. Rows that need no change are not copied."""
+    xp, (count, d) = backend.xp, raw.shape
+    if conversion.unit_rows:
+        x = _as_floats(raw)
+        peaks = backend.survey(x)[0]
+        unit = xp.empty((count, d + conversion.extra_columns), conversion.dtype)
+        backend.normalize(x, peaks, unit)
+        if conversion.extra_columns:
+            unit[:, d:] = conversion.extra_columns**-0.5 * (peaks == 0)[:, None]
+        return unit
+    if conversion.origin is not None:
+        if raw.dtype.kind == "f":
+            return raw - xp.asarray(np.array(conversion.origin, np.float64))
+        # The subtraction wraps around, which leaves a difference of under 2^63 exact.
+        origin = np.array([start % 2**64 for start in conversion.origin], np.uint64)
+        return (raw.astype(np.uint64) - xp.asarray(origin)).view(np.int64).astype(np.float64)
+    if conversion.has_subnormals and raw.dtype == np.float32:  # CuPy's cast would flush them to 0.
+        return to_device(to_host(raw).astype(np.float64), xp)
+    return xp.ascontiguousarray(raw, conversion.dtype)
+
+
+def _as_floats(raw: Array) -> Array:
+    dtype = np.float32 if np.can_cast(raw.dtype, np.float32) else np.float64
+    return namespace(raw).ascontiguousarray(raw, dtype)
+
+
+def _without_loss(raw: Array) -> Array:
+    """As float32 if that changes no value, and otherwise as float64."""
+    if not np.can_cast(raw.dtype, np.float32):
+        with np.errstate(over="ignore"):
+            narrow = namespace(raw).ascontiguousarray(raw, np.float32)
+        if not (narrow != raw).any():
+            return narrow
+    return _as_floats(raw)

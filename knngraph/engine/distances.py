@@ -1,0 +1,59 @@
+"""The last look at the distances before a user gets them."""
+
+import numpy as np
+
+from knngraph.data.arrays import Array, column, count_true, spans
+from knngraph.data.conversion import FLOAT32_TINY, unfit_error
+from knngraph.engine.space import Space
+from knngraph.errors import InputError
+
+CHECKED_AT_ONCE = 4096
+"""Each marked product needs its two vectors, so this bounds the memory."""
+PRODUCT_PRECISION = 1e-5
+"""An inner product need only be right to this share of the product of its rows' peaks."""
+
+
+def finish_distances(
+    base: Space, queries: Space, rows: Array, ids: Array, distances: Array
+) -> None:
+    """Put zero rows at distance 1, in place, and refuse distances that float32 cannot hold.
+
+    `ids` and `distances` are the sorted answers for the queries `rows`.
+    """
+    xp = base.xp
+    if base.zero_rows is not None and queries.zero_rows is not None:
+        exact = xp.where(base.zero_rows[ids] | queries.zero_rows[rows, None], 1, distances)
+        keys = xp.sort(exact.view(np.uint32).astype(np.int64) << 32 | ids, axis=1)
+        ids[...], distances[...] = keys, (keys >> 32).astype(np.uint32).view(np.float32)
+    if base.metric.unit_rows:
+        return
+    nearest, farthest = column(distances, 0), column(distances, -1)
+    if float(farthest.max()) == np.inf and count_true(xp.isinf(distances) & (ids >= 0)):
+        raise unfit_error("large")
+    if (least := float(nearest.min())) == -np.inf:
+        raise unfit_error("large")
+    if least <= FLOAT32_TINY:
+        if not base.metric.inner:
+            suspects = xp.flatnonzero(nearest <= FLOAT32_TINY)
+            rows, ids, distances = (base.backend.take(t, suspects) for t in (rows, ids, distances))
+        _refuse_vanished(base, queries, rows, ids, distances)
+
+
+def _refuse_vanished(
+    base: Space, queries: Space, rows: Array, ids: Array, distances: Array
+) -> None:
+    """The refine marks a distance that is too small to store by giving it the least float32."""
+    marked = base.xp.flatnonzero(
+        (abs(distances) if base.metric.inner else distances) == FLOAT32_TINY
+    )
+    for batch in spans(len(marked), CHECKED_AT_ONCE):
+        sources = rows[marked[batch] // ids.shape[1]]
+        if base.metric.inner:
+            pair = queries.x[sources], base.x[ids.ravel()[marked[batch]]]
+            own, other = (base.backend.survey(vectors)[0] for vectors in pair)
+            sources = sources[own * other * PRODUCT_PRECISION < FLOAT32_TINY]
+        if len(sources):
+            raise InputError(
+                f"row {int(sources[0])} has a distance that is too small to fit float32, in which "
+                "it is stored. Round the data's tiniest values to 0, or scale the data up."
+            )

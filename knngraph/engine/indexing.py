@@ -1,0 +1,181 @@
+"""Builds the index of the base: trains the centres, sorts the rows into lists and codes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knngraph.backends.paged.backend import block_rows
+from knngraph.backends.protocol import Lists
+from knngraph.data.arrays import Array, namespace, tally, to_device, to_host
+from knngraph.engine import quantize, sizing
+from knngraph.engine.centres import CentreTable
+from knngraph.engine.copies import set_copies_aside
+from knngraph.engine.ordering import order_centres
+from knngraph.engine.partition import (
+    LONGEST,
+    Clusters,
+    cluster,
+    cut_lists,
+    find_outlying,
+    list_count,
+)
+from knngraph.engine.randomness import RandomState, first_state, generator_at, state_of
+from knngraph.engine.sizing import LEAST_TRAINING_ROWS
+from knngraph.engine.space import Space
+from knngraph.engine.state import BASE, State
+from knngraph.parts.runner import Runner
+from knngraph.parts.store import Record
+
+ORDERED_GROUPS = 1024
+"""In parts, the centres are ordered in this many compact groups, so that a part is several."""
+LEAST_EXACT_CENTRES, QUERIES_PER_EXACT_CENTRE = 256, 8
+"""Each centre costs as much as one exact query, so a few queries get only a few centres."""
+
+
+@dataclass(frozen=True)
+class IndexFacts:
+    rows: int
+    """The rows in the lists: all those of the base but the surplus copies."""
+    copies: int
+    lists: int
+    is_exact: bool
+    """The index was made for an exact search."""
+    pq_dim: int | None
+    """None if the rows were not coded."""
+    random: RandomState
+
+
+def build_index(run: Runner, exact: bool = False) -> IndexFacts:
+    settings = run.settings
+    with run.stage("prepare"):
+        copies = run.once(set_copies_aside)["count"]
+    rows = run.task.inputs[BASE].shape[0] - copies
+    chunks = range(len(run.task.chunks(rows)))
+    exact = exact or settings.algo == "exact" or rows < LEAST_TRAINING_ROWS
+    with run.stage("partition"):
+        last = trained = run.once(train, exact=exact, random=first_state(settings.seed))
+        if not trained["covers_all_rows"]:
+            run.each(assign, chunks)
+        lists = run.once(arrange)["lists"]
+    if trained["is_coded"]:
+        with run.stage("encode"):
+            last = run.once(train_codebook, random=trained["random"])
+            run.each(encode, chunks)
+    return IndexFacts(rows, copies, lists, exact, last.get("pq_dim"), last["random"])
+
+
+def train(state: State, exact: bool, random: RandomState) -> Record:
+    """Finds the centres, from all the rows if they are in memory and otherwise from a sample."""
+    state.drop_index()
+    settings, base, rng, rows = (
+        state.settings,
+        state.base,
+        generator_at(random),
+        state.indexed_rows(),
+    )
+    n = len(rows)
+    chosen = settings.n_lists if n >= LEAST_TRAINING_ROWS else None
+    lists = centres = min(chosen or list_count(n, exact), n)
+    if exact and not state.skip_self:
+        affordable = len(state.queries) // QUERIES_PER_EXACT_CENTRE
+        centres = min(centres, max(affordable, LEAST_EXACT_CENTRES))
+    if not state.plan.whole:
+        size, affordable = sizing.training_sample(state.plan, n, centres, base.row_bytes)
+        if size < n:
+            drawn = np.sort(rng.choice(n, size, replace=False)).astype(np.int32)
+            rows = state.indexed_rows(to_device(drawn, state.xp))
+        if not chosen and affordable < centres:
+            lists = centres = affordable
+
+    sample = base
+    if not state.plan.whole or n < len(base):
+        sample = Space(state.backend, base.backend.take(base.x, rows), state.metric)
+    state.backend.anticipate(sample.x, state.metric)
+    clusters = cluster(sample, min(centres, len(rows)), rng)
+    return (clusters._asdict() if len(rows) == n else {"centres": clusters.centres}) | {
+        "covers_all_rows": len(rows) == n,
+        "mean_length": n / lists,
+        "is_coded": not exact and settings.algo != "ivf-flat",
+        "random": state_of(rng),
+    }
+
+
+def assign(state: State, chunk: int) -> Record:
+    base = state.base
+    rows = state.indexed_rows(state.task.chunks(len(base))[chunk])
+    found = CentreTable(base, state.array("train", "centres")).nearest(base.x, rows, 1)
+    return {"labels": found.ids[:, 0], "residuals": found.scores[:, 0]}
+
+
+def arrange(state: State) -> Record:
+    """Sorts the rows into lists, each by rising distance from its centre.
+
+    This step holds several numbers for every row, so it lets each of them go early.
+    """
+    xp, take, base, rows = state.xp, state.backend.take, state.base, state.indexed_rows()
+    clusters, mean_length = _clusters(state, len(rows)), state.store.load("train")["mean_length"]
+    centres, sizes = clusters.centres, tally(clusters.labels, len(clusters.centres))
+    sequence = order_centres(base, centres, 1 if state.plan.whole else ORDERED_GROUPS)
+    outlying = find_outlying(base, rows, clusters, sizes, mean_length) if state.skip_self else None
+    keys = take(to_device(np.argsort(sequence) << 32, xp), clusters.labels)
+    keys |= clusters.residuals.view(np.int32)
+    del clusters
+    order = xp.argsort(keys, kind="stable").astype(np.int32)
+
+    if not state.plan.whole:  # A list must fit in one block.
+        most = block_rows(state.plan.memory, base.row_bytes, base.x.shape[1])
+        mean_length = min(mean_length, most / LONGEST)
+    parent, starts = cut_lists(sizes[sequence], mean_length)
+    farthest = take(keys, take(order, to_device(starts[1:] - 1, xp)))
+    del keys
+    record = {
+        "centres": take(centres, to_device(sequence[parent], xp)),
+        "starts": to_device(starts, xp),
+        "radii": farthest.astype(np.int32).view(np.float32),
+        "rows": state.indexed_rows(order),
+        "labels": xp.zeros(len(base), np.int32),
+        "lists": len(parent),
+        "longest": int(np.diff(starts).max()),
+    }
+    owners = xp.searchsorted(record["starts"][1:], base.rows[: len(order)], side="right")
+    state.backend.put(record["labels"], record["rows"], owners)
+    return record if outlying is None else record | {"is_outlying": take(outlying, order)}
+
+
+def _clusters(state: State, rows: int) -> Clusters:
+    trained = state.store.load("train")
+    if trained["covers_all_rows"]:
+        return Clusters(*(state.xp.asarray(trained[name]) for name in Clusters._fields))
+    assigned = (
+        state.joined("assign", name, state.task.chunks(rows)) for name in ("labels", "residuals")
+    )
+    return Clusters(state.array("train", "centres"), *assigned)
+
+
+def train_codebook(state: State, random: RandomState) -> Record:
+    take, lists, rng = state.base.backend.take, state.lists, generator_at(random)
+    count = min(len(lists.rows), sizing.codebook_sample(state.plan, state.base.x.shape[1]))
+    drawn = rng.choice(len(lists.rows), count, replace=False).astype(np.int32)
+    rows = state.indexed_rows(to_device(drawn, state.xp))
+    centres = take(lists.centres, take(state.array("arrange", "labels"), rows))
+    residuals = take(state.base.x, rows) - centres
+    codebook = quantize.fit_codebook(state.backend, residuals, state.settings.pq_dim)
+    return {"codebook": codebook, "pq_dim": len(codebook), "random": state_of(rng)}
+
+
+def encode(state: State, chunk: int) -> Record:
+    x, lists = state.base.x, state.lists
+    if not state.plan.whole:
+        positions = state.task.chunks(len(lists.rows))[chunk]
+        x, lists = x[lists.rows[positions]], _lists_within(lists, positions, state.base.rows)
+    codes = state.backend.encode(x, lists, state.array("train_codebook", "codebook"))
+    return {"codes": codes.codes, "lengths": codes.lengths}
+
+
+def _lists_within(lists: Lists, positions: slice, counter: Array) -> Lists:
+    """The lists as far as they cover `positions`, with those rows numbered from 0."""
+    starts, count = to_host(lists.starts), positions.stop - positions.start
+    first, last = starts.searchsorted([positions.start + 1, positions.stop]).tolist()
+    starts = np.clip(starts[first - 1 : last + 1] - positions.start, 0, count)
+    centres = lists.centres[first - 1 : last]
+    return Lists(centres, to_device(starts, namespace(centres)), counter[:count], lists.longest)

@@ -1,0 +1,47 @@
+"""Puts the centres in an order that keeps near ones together.
+
+Consecutive queries then probe the same few lists. That keeps those lists in the cache, and lets a
+part load only a fraction of the index.
+"""
+
+import numpy as np
+
+from knngraph.data.arrays import Array, to_host
+from knngraph.engine.centres import CentreTable
+from knngraph.engine.space import Space
+
+CENTRES_PER_REGION = 32
+"""About as many lists as a query probes."""
+LEAST_REGIONS = 8
+"""With fewer regions, every batch of queries probes most lists anyway."""
+HALVING_SAMPLE, MEDIAN_SAMPLE, AXIS_ROUNDS = 512, 15, 4
+"""A rough main axis halves the centres about as well as the true one, so little is spent on it."""
+
+
+def order_centres(space: Space, centres: Array, groups: int) -> Array:
+    """On the host. The order has about `groups` compact runs, and compact regions within each."""
+    regions = np.zeros(len(centres), np.int32)
+    if len(centres) > LEAST_REGIONS * CENTRES_PER_REGION:
+        table = CentreTable(space, centres[::CENTRES_PER_REGION].copy())
+        every = space.xp.arange(len(centres), dtype=np.int32)
+        regions = to_host(table.roughly_nearest(centres, every, 1).ids[:, 0])
+    runs = [np.arange(len(centres))]
+    if groups > 1:
+        runs = _halved(to_host(centres), runs[0], max(len(centres) // groups, 4))
+    return np.concatenate([run[np.argsort(regions[run], kind="stable")] for run in runs])
+
+
+def _halved(points: Array, members: Array, most: int) -> list[Array]:
+    """Split `members` along their main axis, again and again, into runs of at most `most`."""
+    if len(members) <= most:
+        return [members]
+    some = points[members[:: len(members) // HALVING_SAMPLE + 1]]
+    centred = some - (middle := np.median(some[:: len(some) // MEDIAN_SAMPLE + 1], axis=0))
+    centred /= np.abs(centred).max(axis=1, keepdims=True) + 2.0**-126
+    heights = np.arange(len(some), dtype=points.dtype) - len(some) / 2
+    for _ in range(AXIS_ROUNDS):  # einsum is used because BLAS may round differently with threads.
+        axis = np.einsum("i,ij->j", np.sign(heights), centred)
+        heights = np.einsum("ij,j->i", centred, axis)
+    heights = np.einsum("ij,j->i", points[members] - middle, axis)
+    halves = np.array_split(members[np.argsort(heights, kind="stable")], 2)
+    return [run for half in halves for run in _halved(points, half, most)]

@@ -1,0 +1,81 @@
+"""Orders the queries for the search, and cuts them into parts.
+
+The *queue* holds the ordinary queries, then the outlying ones, then any surplus copies. Within a
+stratum, near queries come together. A part is a span of the queue within one stratum.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from knngraph.data.arrays import Array
+from knngraph.engine.centres import CentreTable
+from knngraph.engine.kmeans import is_far
+from knngraph.engine.state import QUERIES, State
+from knngraph.parts.runner import Runner
+from knngraph.parts.store import Record
+
+
+@dataclass(frozen=True)
+class QueueFacts:
+    sizes: list[int]
+    """The number of queries in each stratum."""
+    strata: list[int]
+    """The stratum of each part."""
+
+    def parts_of(self, *strata: int) -> list[int]:
+        return [part for part, stratum in enumerate(self.strata) if stratum in strata]
+
+
+def queue_queries(run: Runner, exact: bool) -> QueueFacts:
+    with run.stage("partition"):
+        if QUERIES in run.task.inputs and not exact:
+            run.each_chunk(assign_queries, QUERIES)
+        record = run.once(make_queue, exact=exact)
+    return QueueFacts(record["sizes"], record["strata"])
+
+
+def assign_queries(state: State, name: str, chunk: int) -> Record:
+    rows = state.queries.rows[state.task.chunks_of(name)[chunk]]
+    found = CentreTable(state.base, state.lists.centres).nearest(state.queries.x, rows, 1)
+    return {"labels": found.ids[:, 0], "residuals": found.scores[:, 0]}
+
+
+def make_queue(state: State, exact: bool) -> Record:
+    xp, take = state.xp, state.backend.take
+    order, is_outlying = _ordered_queries(state, exact)
+    ordinary, outlying = (take(order, xp.flatnonzero(mask)) for mask in (~is_outlying, is_outlying))
+    if len(ordinary) < len(outlying):
+        ordinary, outlying = order, order[:0]
+    surplus = state.store.load("set_copies_aside").get("surplus") if state.skip_self else None
+    groups = [ordinary, outlying, order[:0] if surplus is None else xp.asarray(surplus)]
+    queue, sizes = xp.concatenate(groups), [len(group) for group in groups]
+    del order, ordinary, outlying, groups
+
+    bounds, strata = [0], []
+    for stratum, size in enumerate(sizes):
+        start, parts = bounds[-1], -(-size // state.plan.part_rows)
+        bounds += [start + size * (part + 1) // parts for part in range(parts)]
+        strata += parts * [stratum]
+    record = {"queue": queue, "sizes": sizes, "bounds": bounds, "strata": strata}
+    if not state.plan.resident:  # Where each query's results will be, among the parts' files.
+        record["places"] = places = xp.empty(len(queue), np.int32)
+        for start, stop in pairwise(bounds):
+            places[queue[start:stop]] = start + state.places_for(queue[start:stop])
+    return record
+
+
+def _ordered_queries(state: State, exact: bool) -> tuple[Array, Array]:
+    """The queries by their nearest list, and which of them lie far from that list's centre."""
+    xp = state.xp
+    if state.skip_self:
+        return state.lists.rows, xp.asarray(state.store.load("arrange")["is_outlying"])
+    if exact:  # Every query scans every list, so their order does not matter.
+        return state.queries.rows, xp.zeros(len(state.queries), np.bool_)
+    labels, residuals = (
+        state.joined("assign_queries", name, state.task.chunks_of(QUERIES), QUERIES)
+        for name in ("labels", "residuals")
+    )
+    order = xp.argsort(labels, kind="stable").astype(np.int32)
+    return order, state.backend.take(is_far(residuals), order)

@@ -1,0 +1,141 @@
+"""The steps that `neighbors` runs: calibrate a stratum, search its parts and measure the recall."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from knngraph.data.arrays import Array, column, to_device, to_host
+from knngraph.engine.calibrate import Calibration, solve
+from knngraph.engine.randomness import RandomState, generator_at, state_of
+from knngraph.engine.recall import Estimate, row_recalls
+from knngraph.engine.sampling import LEAST_SAMPLE, Sampling
+from knngraph.engine.search import Answers, Search, SearchParams, Work
+from knngraph.engine.state import State
+from knngraph.parts.store import Record
+from knngraph.progress import Progress
+
+
+def calibrate(state: State, stratum: int, sampling: Sampling, random: RandomState) -> Record:
+    """Draws disjoint samples: one to tune on, and a fresh one for each verification."""
+    searcher, size, rng = _searcher(state), sampling.size, generator_at(random)
+    drawn = _draw(state, stratum, size * (1 + sampling.verifications), rng)
+    solved = solve(searcher, drawn[: 2 * size])  # Two samples take hardly longer than one.
+    params = Calibration(searcher, solved[:size], sampling.settings).params()
+    return {
+        "params": asdict(params),
+        "samples": drawn[size:].reshape(-1, size),
+        "first_truth": solved.distances[size:],
+        "random": state_of(rng),
+    }
+
+
+def search(state: State, part: int, params: SearchParams | None) -> Record:
+    """Answers a part's queries. A part of surplus copies has no `params`."""
+    rows, k = state.queued(state.parts[part]), state.settings.k
+    table = Answers(state.output("search", "ids", rows, k, np.int32), None)
+    if state.last_step == "search":
+        table = Answers(table.ids, state.output("search", "distances", rows, k, np.float32))
+    places, work = (
+        state.places_for(rows),
+        Work(state.queries, state.progress if state.plan.whole else Progress()),
+    )
+    if params is None:
+        _answer_copies(state, part, table, places)
+    else:
+        searcher = Search(state.index, state.queries, k, state.skip_self, state.clock, work)
+        searcher.fill(rows, params, table, places)
+        if not (state.skip_self or state.metric.inner or params.is_exact(len(state.lists))):
+            with state.clock.timing("complete"):
+                _add_equal_rows(state, searcher, rows, table, places)
+    arrays = {} if state.plan.resident else table._asdict()
+    return {name: array for name, array in arrays.items() if array is not None} | {
+        "work": work.counts()
+    }
+
+
+def _answer_copies(state: State, part: int, table: Answers, places: Array) -> None:
+    """A surplus copy takes its original's answer. Many rows share that, so it must be exact."""
+    xp, backend, searcher, span = state.xp, state.backend, _searcher(state), state.parts[part]
+    first = len(state.lists.rows)
+    originals = state.store.load("set_copies_aside")["originals"][
+        span.start - first : span.stop - first
+    ]
+    distinct = xp.unique(originals := xp.asarray(originals))
+    # The original's own list usually holds k more copies, and nothing is nearer than those.
+    ids, distances = searcher.answers(distinct, replace(searcher.exact, probes=1))
+    unsure = xp.flatnonzero((column(distances, -1) > 0) | state.metric.inner)
+    if len(unsure):
+        exact = searcher.answers(backend.take(distinct, unsure), searcher.exact)
+        backend.put(ids, unsure, exact[0])
+        backend.put(distances, unsure, exact[1])
+    owners = xp.searchsorted(distinct, originals)
+    backend.put(table.ids, places, backend.take(ids, owners))
+    backend.put(table.distances, places, backend.take(distances, owners))
+
+
+def _add_equal_rows(
+    state: State, searcher: Search, rows: Array, table: Answers, places: Array
+) -> None:
+    """A query that equals a row of the base gets that row, even if the scan has missed it."""
+    xp, take, put = state.xp, state.backend.take, state.backend.put
+    matches = take(state.array("match_queries", "matches"), rows)
+    if not len(matched := xp.flatnonzero(matches >= 0)):
+        return
+    nearest = column(take(table.distances, take(places, matched)), 0)
+    if len(missed := take(matched, xp.flatnonzero(nearest > 0))):
+        places = take(places, missed)
+        candidates = xp.concatenate(
+            [take(table.ids, places), take(matches, missed)[:, None]], axis=1
+        )
+        best = searcher.refine(take(rows, missed), candidates)
+        put(table.ids, places, best.ids)
+        put(table.distances, places, best.distances)
+
+
+def preview(state: State, stratum: int, attempt: int, params: SearchParams) -> Record:
+    """The recall that `verify` will find, since no query's answer depends on the other queries."""
+    rows, truth = _sample(state, stratum, attempt)
+    return _recall(state, stratum, _searcher(state).answers(rows, params)[1], truth)
+
+
+def verify(state: State, stratum: int, attempt: int) -> Record:
+    return _stored_recall(state, stratum, *_sample(state, stratum, attempt))
+
+
+def verify_exact(state: State, stratum: int) -> Record:
+    """Compares an exact search with direct differences, which rest on no error bound."""
+    searcher, rng = _searcher(state), np.random.default_rng([state.settings.seed, stratum])
+    rows = _draw(state, stratum, min(_size(state, stratum), LEAST_SAMPLE), rng)
+    truth = searcher.answers(rows, replace(searcher.exact, rescan=False, direct=True))[1]
+    return _stored_recall(state, stratum, rows, to_host(truth))
+
+
+def _searcher(state: State) -> Search:
+    return Search(state.index, state.queries, state.settings.k, state.skip_self)
+
+
+def _size(state: State, stratum: int) -> int:
+    return int(state.store.load("make_queue")["sizes"][stratum])
+
+
+def _draw(state: State, stratum: int, count: int, rng: np.random.Generator) -> Array:
+    start, size = sum(_size(state, earlier) for earlier in range(stratum)), _size(state, stratum)
+    drawn = to_device(rng.choice(size, count, replace=False), state.xp)
+    return state.backend.take(state.queued(slice(start, start + size)), drawn)
+
+
+def _sample(state: State, stratum: int, attempt: int) -> tuple[Array, Array]:
+    """The queries of one verification, and their true distances."""
+    record = state.store.load("calibrate", stratum)
+    rows, searcher = state.xp.asarray(record["samples"][attempt]), _searcher(state)
+    truth = searcher.answers(rows, searcher.exact)[1] if attempt else record["first_truth"]
+    return rows, to_host(truth)
+
+
+def _stored_recall(state: State, stratum: int, rows: Array, truth: Array) -> Record:
+    best = _searcher(state).refine(rows, state.stored("search", "ids", rows))
+    return _recall(state, stratum, best.distances, truth)
+
+
+def _recall(state: State, stratum: int, distances: Array, truth: Array) -> Record:
+    return asdict(Estimate.of(row_recalls(distances, truth), _size(state, stratum)))

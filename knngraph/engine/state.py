@@ -1,0 +1,166 @@
+"""What the engine's steps work with. Each property is made from the records of earlier steps."""
+
+from contextlib import suppress
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, cast
+
+import numpy as np
+
+from knngraph.backends.paged.backend import PagedBackend
+from knngraph.backends.paged.vectors import PagedVectors
+from knngraph.backends.protocol import Backend, Codes, Lists
+from knngraph.data.arrays import Array
+from knngraph.data.conversion import Conversion, convert
+from knngraph.data.metrics import METRICS
+from knngraph.data.table import Table
+from knngraph.engine.index import Index
+from knngraph.engine.space import PagedSpace, Space
+from knngraph.parts.store import Key, Record
+from knngraph.parts.workspace import SURVEY, Step, Task, Workspace
+from knngraph.progress import Progress
+
+BASE, QUERIES = "base", "queries"
+"""The names of the inputs. Without queries, each row of the base is looked up among the others."""
+
+CONVERSION_SHARE = 1 / 8
+"""The share of a part's memory for converting rows as they are read."""
+
+
+def queries_name(task: Task) -> str:
+    return QUERIES if QUERIES in task.inputs else BASE
+
+
+class State(Workspace):
+    def __init__(self, task: Task, values: dict[str, Array], progress: Progress) -> None:
+        super().__init__(task, values, progress)
+        self.metric, self.skip_self = METRICS[self.settings.metric], QUERIES not in task.inputs
+        self.last_step = "merge" if self.settings.kind == "search" else "search"
+        """The step that makes the final ids and distances."""
+        self.tables: dict[tuple[str, str], Array] = {}
+        """In a resident plan, each step's results for all the queries, by step and name."""
+        self._paged = PagedBackend(self.backend, self.plan.memory)
+        self._uploaded: dict[tuple[str, str], Array] = {}
+        if self.plan.resident and not self.plan.whole:
+            # The largest arrays are taken first, before scratch breaks the memory up.
+            shape = task.inputs[queries_name(task)].shape[0], self.settings.degree
+            self.tables[self.last_step, "ids"] = self.xp.empty(shape, np.int32)
+            self.tables[self.last_step, "distances"] = self.xp.empty(shape, np.float32)
+
+    def perform(self, step: Step, key: Key, given: dict[str, Any]) -> Record:
+        if not self.plan.whole:
+            self._paged.release()
+            with suppress(MemoryError):
+                return super().perform(step, key, given)
+            # The pool's free memory can be too broken up to use. Smaller blocks change no result.
+            self._paged.release()
+            self._paged.memory = self._paged.memory * 2 // 3
+        return super().perform(step, key, given)
+
+    def array(self, step: str, name: str) -> Array:
+        """An array of a step's only record, kept on the device."""
+        if (step, name) not in self._uploaded:
+            self._uploaded[step, name] = self.xp.asarray(self.store.load(step)[name])
+        return self._uploaded[step, name]
+
+    # The vectors.
+
+    @cached_property
+    def conversion(self) -> Conversion:
+        return Conversion(**self.store.load("settle_conversion"))
+
+    @cached_property
+    def base(self) -> Space:
+        return self._space(BASE)
+
+    @cached_property
+    def queries(self) -> Space:
+        return self.base if self.skip_self else self._space(QUERIES)
+
+    def space(self, name: str) -> Space:
+        return self.base if name == BASE else self.queries
+
+    def _space(self, name: str) -> Space:
+        zero_rows, raw = None, self.on_device(name)
+        if self.conversion.extra_columns:
+            zero_rows = self.joined(SURVEY, "is_zero", self.task.chunks_of(name), name)
+        if self.plan.whole:
+            self.release(name)
+            x = convert(raw, self.conversion, self.backend)
+            return Space(self.backend, x, self.metric, zero_rows)
+        shape, scratch = self.task.inputs[name].shape, int(CONVERSION_SHARE * self.plan.memory)
+        x = PagedVectors(self.backend, self.raw(name), shape, self.conversion, scratch, raw)
+        return PagedSpace(cast(Backend, self._paged), x, self.metric, zero_rows, self.settings.k)
+
+    def indexed_rows(self, positions: slice | Array = slice(None)) -> Array:
+        """Some or all of the base's rows that are not surplus copies, which rise."""
+        kept = self.store.load("set_copies_aside").get("kept")
+        if isinstance(positions, slice):
+            return self.base.rows[positions] if kept is None else self.xp.asarray(kept[positions])
+        return positions if kept is None else self.backend.take(self.xp.asarray(kept), positions)
+
+    # The index.
+
+    @cached_property
+    def lists(self) -> Lists:
+        centres, starts, rows = (self.array("arrange", n) for n in ("centres", "starts", "rows"))
+        return Lists(centres, starts, rows, self.store.load("arrange")["longest"])
+
+    @cached_property
+    def index(self) -> Index:
+        codes = None
+        if self.store.load("train")["is_coded"]:
+            codebook = self.array("train_codebook", "codebook")
+            codes = Codes(codebook, self._encoded("codes"), self._encoded("lengths"))
+        labels, radii = self.array("arrange", "labels"), self.array("arrange", "radii")
+        return Index(self.base, self.lists, labels, radii, codes)
+
+    def _encoded(self, name: str) -> Array:
+        chunks = self.task.chunks(len(self.lists.rows))
+        if self.plan.whole:
+            return self.joined("encode", name, chunks)
+        table = self.table("encode", name, chunks)
+        return (
+            Table.of(table[self.base.rows[: chunks[-1].stop]]) if self.plan.holds_shared else table
+        )
+
+    def drop_index(self) -> None:
+        """Free the index, which is no longer needed or is about to be replaced."""
+        vars(self).pop("index", None)
+        vars(self).pop("lists", None)
+        self._uploaded.clear()
+        self.store.discard("train_codebook", "encode")
+
+    # The parts, and their results.
+
+    @cached_property
+    def parts(self) -> list[slice]:
+        """Each part's span of the queue."""
+        return [slice(*pair) for pair in pairwise(self.store.load("make_queue")["bounds"])]
+
+    def queued(self, span: slice) -> Array:
+        """These queries of the queue, in which near queries come together."""
+        return self.xp.asarray(self.store.load("make_queue")["queue"][span])
+
+    def output(self, step: str, name: str, rows: Array, width: int, dtype: type) -> Array:
+        """The table into which a step writes its results for `rows`, at `places_for(rows)`."""
+        if not self.plan.resident:
+            return self.xp.empty((len(rows), width), dtype)
+        if (step, name) not in self.tables:
+            empty = self.backend.empty_result if step == self.last_step else self.xp.empty
+            self.tables[step, name] = empty((len(self.queries), width), dtype)
+        return self.tables[step, name]
+
+    def places_for(self, rows: Array) -> Array:
+        """A part's file holds its results by rising row, so the output reads it in one pass."""
+        if self.plan.resident:
+            return rows
+        places = self.xp.empty_like(rows)
+        places[self.xp.argsort(rows)] = self.xp.arange(len(rows), dtype=np.int32)
+        return places
+
+    def stored(self, step: str, name: str, rows: Array) -> Array:
+        """What `step` found for these queries."""
+        if self.plan.resident:
+            return self.backend.take(self.tables[step, name], rows)
+        return self.table(step, name, self.parts)[self.array("make_queue", "places")[rows]]

@@ -1,0 +1,73 @@
+"""Builds a kNN graph, or the search graph that is made from one."""
+
+import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knngraph.data.arrays import beside, namespace
+from knngraph.data.dataset import Dataset
+from knngraph.engine.indexing import build_index
+from knngraph.engine.neighbors import find_neighbors
+from knngraph.engine.optimize import optimize
+from knngraph.engine.prepare import prepare
+from knngraph.engine.state import BASE
+from knngraph.engine.summary import summarize
+from knngraph.formats import knngraph as graph_file
+from knngraph.graph import Graph, as_stored
+from knngraph.jobs import delivery
+from knngraph.jobs.start import check_sizes, start
+from knngraph.parts.resources import Resources
+from knngraph.parts.runner import Runner
+from knngraph.progress import Progress
+from knngraph.settings import Settings
+
+
+def build_graph(
+    data: Dataset, settings: Settings, resources: Resources, progress: Progress
+) -> Graph:
+    with _built(data, settings, resources, progress) as (run, graph):
+        arrays = delivery.collect(run, graph.summary, namespace(data.values), graph.entry_point)
+    neighbors, distances = (beside(array, data.values) for array in arrays)
+    return replace(graph, neighbors=neighbors, distances=distances)
+
+
+def build_graph_file(
+    data: Dataset, settings: Settings, resources: Resources, progress: Progress, output: Path
+) -> dict[str, Any]:
+    """Returns the summary."""
+    with _built(data, settings, resources, progress, output) as (run, graph):
+        writer = functools.partial(graph_file.write_blocks, graph=as_stored(graph))
+        delivery.write(run, graph.summary, delivery.Output(output, writer), graph.entry_point)
+    return graph.summary
+
+
+@contextmanager
+def _built(
+    data: Dataset, settings: Settings, resources: Resources, progress: Progress,
+    output: Path | None = None,
+) -> Iterator[tuple[Runner, Graph]]:  # fmt: skip
+    """The graph without its arrays, and the run that holds them."""
+    check_sizes({BASE: data}, least_rows=2)
+    rows, dimensions = data.values.shape
+    settings = settings.fitted(rows, dimensions, progress)
+    with start({BASE: data}, settings, resources, progress, output) as run:
+        prepare(run)
+        index = build_index(run)
+        if index.copies:
+            progress.notice(
+                f"{index.copies:,} rows are further copies of identical rows, and share their edges"
+            )
+        findings = find_neighbors(run, index)
+        entry_point = optimize(run, findings.queue) if settings.kind == "search" else None
+
+        kind, metric, none = settings.kind, settings.metric, np.empty((0, 0))
+        job = {"kind": kind, "metric": metric, "rows": rows, "dimensions": dimensions}
+        summary = summarize(run, findings, job | {"degree": settings.degree}, "knn_recall")
+        summary["settings"]["intermediate_degree"] = settings.intermediate_degree
+        fingerprint = run.task.inputs[BASE].fingerprint
+        yield run, Graph(none, none, kind, metric, entry_point, fingerprint, summary)

@@ -1,0 +1,123 @@
+"""Keeps a base indexed on the device, so that batch after batch of queries is answered quickly."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knngraph.backends.choice import machine_failures
+from knngraph.data import conversion
+from knngraph.data.arrays import Array, beside, device_of, namespace, spans, to_device
+from knngraph.data.conversion import Conversion, Survey
+from knngraph.data.dataset import Dataset
+from knngraph.engine.distances import finish_distances
+from knngraph.engine.index import Index
+from knngraph.engine.indexing import build_index
+from knngraph.engine.prepare import prepare
+from knngraph.engine.search import Search
+from knngraph.engine.sizing import estimate_needs
+from knngraph.engine.space import Space
+from knngraph.engine.state import BASE, QUERIES, State
+from knngraph.jobs.query import answer_queries
+from knngraph.jobs.start import check_sizes, start
+from knngraph.parts.plan import Needs
+from knngraph.parts.resources import Resources
+from knngraph.progress import Progress
+from knngraph.settings import MOST_NEIGHBORS, Device, Settings
+
+BATCH_BYTES = 256 << 20
+"""Queries and their answers pass through the device's memory in batches of about this size."""
+
+
+@dataclass(frozen=True)
+class Resident:
+    """An index in the device's memory, and what it was made for."""
+
+    index: Index
+    survey: Survey
+    conversion: Conversion
+    most_k: int
+    """For a larger k, too few copies of a repeated row are in the lists."""
+
+    def conversion_for(self, raw: Array, survey: Survey, k: int) -> Conversion | None:
+        """How to convert these queries, or None if they need another index."""
+        metric, held = self.index.base.metric, self.conversion
+        needs_column_ranges = (
+            held.origin is not None
+            or conversion.has_huge_integers(metric, raw.dtype, survey)
+            or conversion.may_overflow(metric, survey)
+        )
+        if needs_column_ranges or k > self.most_k:
+            return None
+        needed = conversion.choose_conversion(metric, self.survey, survey, held.dtype == "float64")
+        if needed.dtype != held.dtype or needed.extra_columns > held.extra_columns:
+            return None
+        return needed._replace(extra_columns=held.extra_columns)
+
+
+class ExactIndex:
+    def __init__(self, base: Dataset, settings: Settings) -> None:
+        """`settings.degree` is the k that is expected."""
+        check_sizes({BASE: base}, least_rows=1)
+        self._base, self._settings = base, replace(settings, algo="exact")
+        self._resident = self._indexed({BASE: base}, settings.k)
+
+    def search(self, queries: Array, k: int) -> tuple[Array, Array]:
+        """Each query's k nearest rows and their distances, on the device that holds `queries`."""
+        found = self._resident and _search_resident(self._resident, queries, k)
+        if self._resident and not found:
+            # These queries need a wider type or more copies, and later ones are likely to as well.
+            self._resident = self._indexed({BASE: self._base, QUERIES: Dataset(queries)}, k)
+            found = self._resident and _search_resident(self._resident, queries, k)
+        if found:
+            return found
+        settings, resources = self._settings, Resources()
+        result = answer_queries(Dataset(queries), self._base, k, settings, resources, Progress())
+        return result.neighbors, result.distances
+
+    def _indexed(self, datasets: dict[str, Dataset], k: int) -> Resident | None:
+        """None if the inputs do not fit in the device's memory."""
+        settings = replace(self._settings, degree=min(k, MOST_NEIGHBORS))
+        with start(datasets, settings, Resources(), Progress(), estimate=_without_scratch) as run:
+            if not run.plan.whole:
+                return None
+            survey, facts = prepare(run)[BASE], build_index(run)
+            # Without queries, the index also keeps a copy to stand for each row itself.
+            most_k = settings.k + (QUERIES not in datasets) if facts.copies else facts.rows
+            index, held = run.executor.apply(_laid_out)
+        return Resident(index, survey, held, most_k)
+
+
+def _search_resident(resident: Resident, queries: Array, k: int) -> tuple[Array, Array] | None:
+    base, answers = resident.index.base, []
+    with machine_failures(), device_of(base.x), base.backend.borrow(None):
+        for batch in spans(len(queries), BATCH_BYTES // (8 * (queries.shape[1] + k))):
+            if (found := _search_batch(resident, to_device(queries[batch], base.xp), k)) is None:
+                return None
+            answers.append([beside(array, queries) for array in found])
+            del found
+        ids, distances = map(namespace(queries).concatenate, zip(*answers, strict=True))
+    return ids, distances
+
+
+def _search_batch(resident: Resident, raw: Array, k: int) -> tuple[Array, Array] | None:
+    base = resident.index.base
+    survey, peaks, _ = conversion.survey_rows(raw, base.backend)
+    # A job of its own reports values that are not finite, with their rows and their count.
+    if survey.largest_peak == np.inf or not (chosen := resident.conversion_for(raw, survey, k)):
+        return None
+    x = conversion.convert(raw, chosen, base.backend)
+    queries = Space(base.backend, x, base.metric, peaks == 0 if chosen.extra_columns else None)
+    search = Search(resident.index, queries, k, skip_self=False)
+    ids, distances = search.answers(queries.rows, search.exact)
+    finish_distances(base, queries, queries.rows, ids, distances)
+    return ids, distances
+
+
+def _without_scratch(settings: Settings, inputs: dict[str, Array], device: Device) -> Needs:
+    """The index stays in memory, and would keep a large block of scratch from going back."""
+    return replace(estimate_needs(settings, inputs, device), scratch=0)
+
+
+def _laid_out(state: State) -> tuple[Index, Conversion]:
+    _ = state.index.narrowed  # The first search should be as quick as the later ones.
+    return state.index, state.conversion

@@ -1,0 +1,88 @@
+"""Looks up each of some queries in a base."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from knngraph.data.arrays import beside, namespace
+from knngraph.data.dataset import Dataset
+from knngraph.engine.indexing import build_index
+from knngraph.engine.neighbors import find_neighbors
+from knngraph.engine.prepare import prepare
+from knngraph.engine.sampling import ORDINARY, plan_sampling
+from knngraph.engine.state import BASE, QUERIES
+from knngraph.engine.summary import summarize
+from knngraph.errors import InputError
+from knngraph.formats.answers import writer_for
+from knngraph.jobs import delivery
+from knngraph.jobs.start import check_sizes, start
+from knngraph.parts.resources import Resources
+from knngraph.parts.runner import Runner
+from knngraph.progress import Progress
+from knngraph.results import QueryResult
+from knngraph.settings import MOST_NEIGHBORS, Settings
+
+
+def answer_queries(
+    queries: Dataset, base: Dataset, k: int, settings: Settings, resources: Resources,
+    progress: Progress,
+) -> QueryResult:  # fmt: skip
+    with _answered(queries, base, k, settings, resources, progress) as (run, summary):
+        arrays = delivery.collect(run, summary, namespace(queries.values))
+    neighbors, distances = (beside(array, queries.values) for array in arrays)
+    return QueryResult(neighbors, distances, summary)
+
+
+def answer_queries_to_file(
+    queries: Dataset, base: Dataset, k: int, settings: Settings, resources: Resources,
+    progress: Progress, output: Path,
+) -> dict[str, Any]:  # fmt: skip
+    """Returns the summary."""
+    writer = writer_for(output)
+    with _answered(queries, base, k, settings, resources, progress, output) as (run, summary):
+        delivery.write(run, summary, delivery.Output(output, writer))
+    return summary
+
+
+@contextmanager
+def _answered(
+    queries: Dataset, base: Dataset, k: int, settings: Settings, resources: Resources,
+    progress: Progress, output: Path | None = None,
+) -> Iterator[tuple[Runner, dict[str, Any]]]:  # fmt: skip
+    """The summary, and the run that holds the answers."""
+    datasets = {BASE: base, QUERIES: queries}
+    _check(datasets, k)
+    (rows, dimensions), base_rows = queries.values.shape, len(base.values)
+    settings = replace(settings, kind="knn", degree=k)
+    if not plan_sampling(settings, ORDINARY, rows, is_coded=False).verifications:
+        if settings.algo not in ("auto", "exact"):
+            progress.notice(f"{rows:,} queries are too few to calibrate on: searching exactly")
+        settings = replace(settings, algo="exact")
+
+    with start(datasets, settings, resources, progress, output) as run:
+        prepare(run)
+        findings = find_neighbors(run, build_index(run))
+        job = {"metric": settings.metric, "rows": rows, "base_rows": base_rows}
+        yield (
+            run,
+            summarize(run, findings, job | {"dimensions": dimensions, "k": settings.k}, "recall"),
+        )
+
+
+def _check(datasets: dict[str, Dataset], k: int) -> None:
+    check_sizes(datasets, least_rows=1)
+    (rows, width), query_width = datasets[BASE].values.shape, datasets[QUERIES].values.shape[1]
+    if query_width != width:
+        raise InputError(
+            f"the queries have {query_width:,} dimensions and the base has {width:,}. "
+            "Give vectors from the same model."
+        )
+    if not (isinstance(k, Integral) and 1 <= k <= MOST_NEIGHBORS):
+        raise InputError(f"-k must be a whole number from 1 to {MOST_NEIGHBORS:,}, not {k!r}.")
+    if k > rows:
+        raise InputError(
+            f"-k is {k:,}, and the base has only {rows:,} rows. Give {rows:,} or less."
+        )

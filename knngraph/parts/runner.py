@@ -1,0 +1,126 @@
+"""What a job's script calls to have its steps performed, here or on a cluster."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+from knngraph.errors import InputError
+from knngraph.parts.clock import Clock
+from knngraph.parts.local import Call
+from knngraph.parts.store import Record
+from knngraph.parts.workspace import Step, Task
+from knngraph.progress import Progress
+
+
+class Executor(Protocol):
+    hardware: str
+
+    def perform(self, calls: list[Call]) -> Generator[Record, None, None]: ...
+
+    def apply(self, work: Callable[..., Any], *arguments: Any) -> Any: ...
+
+
+class InputChanged(InputError):
+    def __init__(self, what: object) -> None:
+        super().__init__(
+            f"{what} changed while it was being used, so the result would be wrong. Nothing was "
+            "written. Run the job again when no program writes to it."
+        )
+
+
+class FileWatch:
+    """Notices when a file is written to or replaced."""
+
+    def __init__(self, files: Iterable[Path]) -> None:
+        self._stamps = {path: self._stamp(path) for path in files}
+
+    def check(self) -> None:
+        for path, stamp in self._stamps.items():
+            if self._stamp(path) != stamp:
+                raise InputChanged(path)
+
+    @staticmethod
+    def _stamp(path: Path) -> tuple[int, int] | None:
+        try:
+            status = path.stat()
+        except FileNotFoundError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+
+class Runner:
+    """A step gives back only its facts. Its arrays stay where the later steps will read them."""
+
+    def __init__(
+        self, task: Task, executor: Executor, here: Callable[[], Executor], clock: Clock,
+        progress: Progress, watch: FileWatch,
+    ) -> None:  # fmt: skip
+        """`here` gives an executor in this process, for the arrays that only this process has."""
+        self.task, self.settings, self.plan = task, task.settings, task.plan
+        self.executor, self.here, self.clock, self.progress = executor, here, clock, progress
+        self._watch, self._stage, self._origin = watch, "", ""
+        self._digests: dict[str, list[int]] = {}
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Announce and time some steps."""
+        self._stage = name
+        self.progress.stage(name)
+        with self.clock.timing(name):
+            yield
+
+    def once(self, step: Step, *key: str | int, **given: Any) -> Record:
+        return self._perform(self.executor, [Call(step, key, given, self._origin)])[0]
+
+    def each(self, step: Step, parts: Iterable[int], *key: str, **given: Any) -> list[Record]:
+        """`step(workspace, *key, part, **given)` for each of `parts`, in any order or at once."""
+        calls = [Call(step, (*key, part), given, self._origin) for part in parts]
+        return self._perform(self.executor, calls)
+
+    def each_chunk(self, step: Step, name: str) -> list[Record]:
+        return self.each(step, range(len(self.task.chunks_of(name))), name)
+
+    def survey(self, step: Step) -> dict[str, list[Record]]:
+        """Perform the step that reads each chunk of each input first.
+
+        In a job in parts, its records have a "digest", which changes with the chunk's values.
+        """
+        self._survey = step
+        records = {name: self._read(name, is_stored=True) for name in self.task.inputs}
+        if not self.plan.whole:
+            self._digests = {name: [r["digest"] for r in records[name]] for name in records}
+            self._origin = str(self._digests)
+        return records
+
+    def check_inputs(self) -> None:
+        """Refuse inputs that have changed since the survey.
+
+        A job in parts reads them once more, because an array has no time stamp, and writes through
+        a memory map need not change a file's.
+        """
+        self._watch.check()
+        for name, digests in self._digests.items():
+            source = self.task.inputs[name]
+            if source.is_copied:
+                continue
+            if [record["digest"] for record in self._read(name, is_stored=False)] != digests:
+                raise InputChanged(source.path or "the data")
+
+    def _read(self, name: str, is_stored: bool) -> list[Record]:
+        # Hashes differ between the devices, so one executor reads all the inputs.
+        are_files = all(each.path for each in self.task.inputs.values())
+        chunks = range(len(self.task.chunks_of(name)))
+        calls = [Call(self._survey, (name, chunk), {}, "", is_stored) for chunk in chunks]
+        return self._perform(self.executor if are_files else self.here(), calls)
+
+    def _perform(self, executor: Executor, calls: list[Call]) -> list[Record]:
+        records, has_bar = [], len(calls) > 1 and not self.plan.whole
+        if has_bar:
+            self.progress.stage(self._stage, len(calls))
+        with closing(executor.perform(calls)) as performed:
+            for record in performed:
+                self._watch.check()
+                records.append(record)
+                self.progress.advance(has_bar)
+        return records

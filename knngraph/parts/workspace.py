@@ -1,0 +1,110 @@
+"""A task, which travels to each process that works on it, and that process's view of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from knngraph.backends.choice import choose_backend
+from knngraph.data.arrays import Array, is_lazy, is_usable, namespace, spans, to_device
+from knngraph.data.table import Table
+from knngraph.parts.clock import Clock
+from knngraph.parts.plan import Plan
+from knngraph.parts.store import Folder, Key, Memory, Record
+from knngraph.progress import Progress
+from knngraph.settings import Settings
+
+Step = Callable[..., Record]
+"""A function of a workspace and a key, such as a part's number. Its record is stored under the
+function's name and that key, and depends only on the inputs and on earlier records."""
+
+SURVEY = "survey"
+"""The name of the step that reads the inputs first. It is the only one that a resumed job repeats,
+and where an input is copied, its records hold the copy as "raw"."""
+
+
+@dataclass(frozen=True)
+class Input:
+    shape: tuple[int, int]
+    dtype: np.dtype[np.generic]
+    fingerprint: str
+    path: Path | None
+    key: str | None
+    is_copied: bool
+    """The survey copies the rows, because workers cannot see them or read them at random."""
+
+
+@dataclass(frozen=True)
+class Task:
+    settings: Settings
+    plan: Plan
+    inputs: dict[str, Input]
+    folder: tuple[Path, str] | None = None
+    """The place and the token of the `Folder` of records, unless they stay in memory."""
+
+    def chunks(self, rows: int) -> list[slice]:
+        return list(spans(rows, self.plan.part_rows))
+
+    def chunks_of(self, name: str) -> list[slice]:
+        return self.chunks(self.inputs[name].shape[0])
+
+
+class Workspace:
+    """The backend, the inputs and the records of earlier steps, as one process sees them."""
+
+    def __init__(self, task: Task, values: dict[str, Array], progress: Progress) -> None:
+        """`values` may lack the inputs that the survey has copied."""
+        self.task, self.settings, self.plan = task, task.settings, task.plan
+        self.progress, self._values = progress, dict(values)
+        self.store = Folder(*task.folder) if task.folder else Memory()
+        self.backend = choose_backend(self.plan.device, progress, self.plan.memory)
+        self.xp, self.clock = self.backend.xp, Clock(self.backend.synchronize)
+        for name, array in values.items():
+            if self.plan.whole:
+                self._values[name] = to_device(array, self.xp)
+            elif self.plan.resident and self.xp is not namespace(array) and not is_lazy(array):
+                self._values[name] = self.read_source(name, slice(None))
+
+    def perform(self, step: Step, key: Key, given: dict[str, Any]) -> Record:
+        return step(self, *key, **given)
+
+    def close(self) -> None:
+        """Let go of every array, so that memory is freed and the records' files can be deleted."""
+        vars(self).clear()
+
+    def on_device(self, name: str) -> Array | None:
+        """An input as one array, if the backend can read it where it is."""
+        values = self._values.get(name)
+        is_there = not self.task.inputs[name].is_copied and is_usable(values, self.xp)
+        return values if is_there else None
+
+    def release(self, name: str) -> None:
+        """No step will read this input again."""
+        del self._values[name]
+
+    def read_source(self, name: str, rows: slice) -> Array:
+        """Some consecutive rows, from the user's own array or file."""
+        values = self._values[name][rows]
+        if is_usable(values, self.xp):
+            return values
+        return Table.of(values)[self.xp.arange(len(values), dtype=np.int32)]
+
+    def raw(self, name: str) -> Table:
+        """An input after the survey, for reading rows in any order."""
+        if self.task.inputs[name].is_copied:
+            return self.table(SURVEY, "raw", self.task.chunks_of(name), name)
+        return Table.of(self._values[name])
+
+    def table(self, step: str, array: str, parts: list[slice], *key: str) -> Table:
+        """An array that a step has made in `parts`, for reading rows in any order."""
+        store = self.store
+        bounds = [0, *(part.stop for part in parts)]
+        return Table(bounds, lambda part: store.load(step, *key, part)[array])
+
+    def joined(self, step: str, array: str, parts: list[slice], *key: str) -> Array:
+        """The same as one array on the device. It is a copy only if there are several parts."""
+        records = (self.store.load(step, *key, part) for part in range(len(parts)))
+        arrays = [self.xp.asarray(record[array]) for record in records]
+        return arrays[0] if len(arrays) == 1 else self.xp.concatenate(arrays)
