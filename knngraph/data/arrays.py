@@ -6,6 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from knngraph.errors import InputError
+
 Array: TypeAlias = Any
 """A NumPy or a CuPy array. CuPy is optional, so its type cannot be named."""
 
@@ -43,19 +45,70 @@ def empty_pinned(model: Array) -> Array:
     return np.frombuffer(memory, model.dtype, model.size).reshape(model.shape)
 
 
-def is_on_gpu(value: object) -> bool:
-    cuda_device, cuda_managed = 2, 13  # DLPack's device types
-    where = getattr(value, "__dlpack_device__", None)
-    return where is not None and where()[0] in (cuda_device, cuda_managed)
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """`isinstance` for an optional library, which is loaded already if the value is its own."""
+    loaded = sys.modules.get(module)
+    return isinstance(value, tuple(getattr(loaded, name, ()) for name in classes))
 
 
-def as_array(value: object) -> Array:
-    """View a user's array as CuPy if it is on a GPU, and as NumPy otherwise, without a copy."""
-    if is_on_gpu(value):
+def is_on_gpu(value: Any) -> bool:
+    if is_instance(value, "torch", "Tensor"):
+        return bool(value.is_cuda)
+    if _is_cupy_sparse(value):
+        return True
+    # Arrow raises an error when it is asked where an array of lists lies.
+    if hasattr(value, "__dlpack_device__") and not is_instance(value, "pyarrow", "Array"):
+        cuda_device, cuda_managed = 2, 13  # DLPack's device types
+        return value.__dlpack_device__()[0] in (cuda_device, cuda_managed)
+    return hasattr(value, "__cuda_array_interface__")
+
+
+def as_array(value: Any) -> Array:
+    """A user's array as CuPy's if it is on a GPU, and as NumPy's otherwise.
+
+    It is a view where that is possible. Types that NumPy lacks, such as bfloat16, become float32,
+    which holds all their values. Sparse tensors and sparse CuPy matrices become dense.
+    """
+    cupy = _import_cupy() if is_on_gpu(value) else None
+    if is_instance(value, "torch", "Tensor"):
+        value = _plain_tensor(value)
+    if cupy is None:
+        array = np.asarray(value)
+    elif _is_cupy_sparse(value):
+        array = value.toarray()
+    elif hasattr(value, "__dlpack__") and not isinstance(value, cupy.ndarray):
+        array = cupy.from_dlpack(value)
+    else:
+        array = value if isinstance(value, cupy.ndarray) else cupy.asarray(value)
+    is_foreign = array.dtype.type.__module__ == "ml_dtypes" and "complex" not in array.dtype.name
+    return array.astype(np.float32) if is_foreign else array
+
+
+def _is_cupy_sparse(value: object) -> bool:
+    return is_instance(value, "cupyx.scipy.sparse", "spmatrix", "sparray")
+
+
+def _import_cupy() -> Any:
+    try:
         import cupy
+    except ImportError as error:
+        raise InputError(
+            f"an array on a GPU needs CuPy, which is missing ({error}). Install it with "
+            "pip install 'knngraph[cu12]' for CUDA 12, or 'knngraph[cu13]' for CUDA 13. "
+            "Or move the array to the CPU, as a tensor's .cpu() does."
+        ) from error
+    return cupy
 
-        return value if isinstance(value, cupy.ndarray) else cupy.from_dlpack(value)
-    return np.asarray(value)
+
+def _plain_tensor(tensor: Any) -> Any:
+    """The same values in a form that torch hands to NumPy or to CuPy."""
+    torch = sys.modules["torch"]
+    tensor = tensor.detach() if tensor.is_cuda else tensor.detach().cpu()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.is_floating_point() and tensor.dtype not in (torch.half, torch.float, torch.double):
+        tensor = tensor.float()
+    return tensor.to_dense().resolve_conj().resolve_neg()
 
 
 def spans(total: int, size: int) -> Iterator[slice]:
