@@ -87,3 +87,21 @@ def hnswlib_bytes(ids, x, top_level=0, upper=()):
         words = [len(links), *links, *[0] * (half - len(links))] if links else []
         parts += [struct.pack(f"<I{len(words)}I", 4 * len(words), *words)]
     return b"".join(parts)
+
+
+def write_virtual(path, shape, *parts, name="train"):
+    """Each part is an index into the virtual dataset and the `h5py.VirtualSource` put there."""
+    layout = h5py.VirtualLayout(shape, "f4")
+    for index, source in parts:
+        layout[index] = source
+    with h5py.File(path, "a") as file:
+        file.create_virtual_dataset(name, layout)
+    return path
+
+
+def write_links(path, **links):
+    """Each link is the name of another file and of something in it."""
+    with h5py.File(path, "a") as file:
+        for name, target in links.items():
+            file[name] = h5py.ExternalLink(*target)
+    return path

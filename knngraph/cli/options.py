@@ -18,7 +18,7 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print the re
 key_option = click.option(
     "--key",
     metavar="NAME",
-    help="The array of vectors in an HDF5, .npz or .h5ad file.  "
+    help="The array of vectors in an HDF5, .npz, .h5ad or .mat file.  "
     "[default: train, obsm/X_pca, or the only matrix]",
 )
 
@@ -33,7 +33,9 @@ def source_options(command: Command) -> Command:
         click.option("--data", type=FILE, metavar="DATA", help="The vectors behind the graph."),
         key_option,
         click.option(
-            "--graph-key", metavar="NAME", help="The graph's array in an HDF5, .npz or .h5ad file."
+            "--graph-key",
+            metavar="NAME",
+            help="The graph's array in an HDF5, .npz, .h5ad or .mat file.",
         ),
         click.option(
             "--from",

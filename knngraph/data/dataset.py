@@ -21,3 +21,5 @@ class Dataset:
     """The name of the array that was taken from a file that holds several."""
     files: tuple[Path, ...] = ()
     """Every file that the values are read from."""
+    notes: tuple[str, ...] = ()
+    """What was chosen for the user, as sentences. `open_dataset` reports each as a notice."""

@@ -6,6 +6,7 @@ from typing import IO
 import numpy as np
 
 from knngraph.data.dataset import Dataset
+from knngraph.errors import InputError
 from knngraph.formats.mapping import DamagedFile, file_size, map_next
 from knngraph.formats.stored import StoredGraph
 
@@ -18,12 +19,44 @@ TYPE_BY_SUFFIX = {
     ".u64bin": "<u8",
 }
 ID_TYPE = "<i4"
+REMEDY_BY_WIDTH = {
+    1: "End its name in .u8bin if they are uint8, or in .i8bin if they are int8.",
+    2: "End its name in .f16bin if they are float16.",
+    8: "It may be a ground-truth file of ids and distances. Save float64 vectors as .npy.",
+}
 
 
 def read_vectors(path: Path, key: str | None) -> Dataset:
     dtype = np.dtype(TYPE_BY_SUFFIX.get(path.suffix.lower(), ID_TYPE))
     with path.open("rb") as file:
         return Dataset(map_next(file, dtype, *read_shape(file, dtype.itemsize)))
+
+
+def read_untyped_vectors(path: Path) -> Dataset | None:
+    """DiskANN's vectors.bin has this layout, with no suffix to tell the type of its values.
+
+    Returns None if the file has another layout.
+    """
+    with path.open("rb") as file:
+        try:
+            rows, columns = read_shape(file, 4, *REMEDY_BY_WIDTH)
+        except DamagedFile:
+            return None
+        if not rows * columns:
+            return None
+        width = (file_size(file) - file.tell()) // (rows * columns)
+        found = f"it holds {rows:,} x {columns:,} values"
+        if width != 4:
+            raise InputError(
+                f"{found} of {8 * width} bits, and does not record their type. "
+                + REMEDY_BY_WIDTH[width]
+            )
+        values = map_next(file, "<f4", rows, columns)
+    # The bits of an integer below 2^23, read as float32, are those of a subnormal number.
+    first = values.ravel()[:4096].view("<i4")
+    if first.max() > 0 and (first >= -1).all() and (first < 2**23).all():
+        raise InputError(f"{found} that are integers, not float32. End its name in .ibin.")
+    return Dataset(values)
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:

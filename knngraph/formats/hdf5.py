@@ -1,14 +1,17 @@
-"""Plain HDF5, and its ann-benchmarks flavour."""
+"""Plain HDF5, and its ann-benchmarks and MATLAB flavours."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any, get_args
 
 import h5py
 
 from knngraph.data.arrays import Array
 from knngraph.data.dataset import Dataset
 from knngraph.errors import InputError
-from knngraph.formats import h5ad, keys, knngraph
-from knngraph.formats.h5arrays import list_datasets, open_array, text_attribute
+from knngraph.formats import container, h5ad, h5ad_layout, keys, knngraph, matlab
+from knngraph.formats.h5arrays import text_attribute
+from knngraph.formats.h5catalog import list_arrays
 from knngraph.formats.h5output import hdf5_output
 from knngraph.formats.stored import StoredGraph
 from knngraph.settings import MetricName
@@ -23,34 +26,29 @@ METRICS: dict[str | None, MetricName] = {
 
 
 def read_vectors(path: Path, key: str | None) -> Dataset:
+    matlab.refuse_old_version(path)
     file = h5py.File(path)
-    if h5ad.is_anndata(file):
+    if h5ad_layout.is_anndata(file):
         return h5ad.read_vectors(path, key)
     if key is None and knngraph.is_graph_file(file):
         raise InputError("it holds a graph, not vectors. Give the data that it was built from.")
-    catalog = list_datasets(file)
-    values = open_array(catalog[keys.choose_vectors(catalog, key)])
+    catalog = list_arrays(file)
+    vectors = container.read_vectors(catalog, keys.choose_vectors(catalog, key))
     distance = text_attribute(file, "distance") if "train" in catalog else None
     metric = METRICS.get(distance)
-    return Dataset(values, metric, unsupported_metric=None if metric else distance)
+    return replace(vectors, metric=metric, unsupported_metric=None if metric else distance)
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:
+    matlab.refuse_old_version(path)
     file = h5py.File(path)
-    if h5ad.is_anndata(file):
+    if h5ad_layout.is_anndata(file):
         return h5ad.read_graph(path, key)
     if knngraph.is_graph_file(file) and key in (None, "neighbors"):
         return knngraph.read_graph(path, key)
-    catalog = list_datasets(file)
-    ids = keys.choose_ids(catalog, key)
-    keys.refuse_query_results(catalog, ids)
-    distances, notes = keys.distances_beside(catalog, ids)
-    return StoredGraph(
-        "hdf5",
-        open_array(catalog[ids]),
-        open_array(catalog[distances]) if distances else None,
-        notes=notes,
-    )
+    graph = container.read_graph("hdf5", list_arrays(file), key)
+    metric: Any = text_attribute(file, "metric")
+    return replace(graph, metric=metric if metric in get_args(MetricName) else None)
 
 
 def write_vectors(path: Path, values: Array) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 from knngraph.data.arrays import Array
 from knngraph.data.dataset import Dataset
 from knngraph.errors import InputError
+from knngraph.formats.container import graph_of
 from knngraph.formats.mapping import map_next
 from knngraph.formats.stored import StoredGraph
 
@@ -18,7 +19,7 @@ def read_vectors(path: Path, key: str | None) -> Dataset:
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:
-    return StoredGraph("npy", read_vectors(path, key).values)
+    return graph_of("npy", read_vectors(path, key).values)
 
 
 def write_vectors(path: Path, values: Array) -> None:

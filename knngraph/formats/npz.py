@@ -4,7 +4,8 @@ import shutil
 import struct
 import tempfile
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,7 +14,7 @@ import numpy as np
 from knngraph.data.arrays import Array
 from knngraph.data.dataset import Dataset
 from knngraph.errors import MachineError
-from knngraph.formats import keys, npy, sparse
+from knngraph.formats import container, keys, npy, sparse
 from knngraph.formats.mapping import DamagedFile
 from knngraph.formats.output import DISK_FULL
 from knngraph.formats.stored import StoredGraph
@@ -27,8 +28,6 @@ LOCAL_HEADER = struct.Struct("<26xHH")
 class Member:
     path: Path
     info: zipfile.ZipInfo
-    shape: tuple[int, ...]
-    dtype: Any
 
     def map(self) -> Array:
         if self.info.compress_type != zipfile.ZIP_STORED:
@@ -61,25 +60,19 @@ def read_vectors(path: Path, key: str | None) -> Dataset:
     members = _list_members(path)
     if _is_sparse(members):
         return Dataset(sparse.dense_rows(*_sparse_matrix(members)))
-    return Dataset(members[keys.choose_vectors(members, key)].map())
+    return container.read_vectors(members, keys.choose_vectors(members, key))
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:
     members = _list_members(path)
     if _is_sparse(members):
         return sparse.sparse_graph(*_sparse_matrix(members))
-    ids = keys.choose_ids(members, key)
-    keys.refuse_query_results(members, ids)
-    distances, notes = keys.distances_beside(members, ids)
     kind, metric, entry_point = (_scalar(members, n) for n in ("kind", "metric", "entry_point"))
-    return StoredGraph(
-        "npz",
-        members[ids].map(),
-        members[distances].map() if distances else None,
+    return replace(
+        container.read_graph("npz", members, key),
         kind=kind if kind in get_args(Kind) else None,
         metric=metric if metric in get_args(MetricName) else None,
         entry_point=entry_point if isinstance(entry_point, int) else None,
-        notes=notes,
     )
 
 
@@ -97,29 +90,30 @@ def write_sparse(path: Path, matrix: Any) -> None:
         save_npz(file, matrix, compressed=False)
 
 
-def _list_members(path: Path) -> dict[str, Member]:
+def _list_members(path: Path) -> keys.Catalog:
     members = {}
     with zipfile.ZipFile(path) as archive:
         for info in archive.infolist():
             if info.filename.endswith(".npy"):
                 with archive.open(info) as file:
                     shape, _, dtype = npy.read_header(file)
-                members[info.filename.removesuffix(".npy")] = Member(path, info, shape, dtype)
+                read = cache(Member(path, info).map)  # so that a member is unpacked only once
+                members[info.filename.removesuffix(".npy")] = keys.Entry(shape, dtype, read)
     return members
 
 
-def _scalar(members: dict[str, Member], name: str) -> Any:
+def _scalar(members: keys.Catalog, name: str) -> Any:
     member = members.get(name)
     if member is None or member.shape != () or member.dtype.hasobject:
         return None
-    value = member.map().item()
+    value = member.open().item()
     return value.decode() if isinstance(value, bytes) else value
 
 
-def _is_sparse(members: dict[str, Member]) -> bool:
+def _is_sparse(members: keys.Catalog) -> bool:
     return {"format", "shape", "data"} <= members.keys()
 
 
-def _sparse_matrix(members: dict[str, Member]) -> tuple[str, tuple[int, ...], sparse.Parts]:
-    parts = {name: member.map() for name, member in members.items()}
+def _sparse_matrix(members: keys.Catalog) -> tuple[str, tuple[int, ...], sparse.Parts]:
+    parts = {name: member.open() for name, member in members.items()}
     return _scalar(members, "format"), tuple(parts["shape"].tolist()), parts

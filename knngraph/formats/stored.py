@@ -27,6 +27,8 @@ class StoredGraph:
     distances: Array | None = None
     lengths: Array | None = None
     """How many entries of each row are edges, in formats whose rows differ in length."""
+    recorded_k: int | None = None
+    """How many neighbours the file says that each row has, not counting the row itself."""
     kind: Kind | None = None
     metric: MetricName | None = None
     unsupported_metric: str | None = None

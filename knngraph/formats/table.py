@@ -6,12 +6,14 @@ import importlib
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 from knngraph.errors import InputError, KnnGraphError
+from knngraph.formats.suffixes import check_suffix
 
 if TYPE_CHECKING:
     from knngraph.data.arrays import Array
@@ -31,6 +33,8 @@ FORMATS = {
     "npz": Format("npz", (".npz",), rb"PK\x03\x04"),
     "csr": Format("npz"),
     "hdf5": Format("hdf5", (".h5", ".hdf5"), rb"\x89HDF"),
+    # MATLAB puts 512 bytes of its own before the HDF5 file. Other writers may leave them blank.
+    "matlab": Format("hdf5", (".mat",), rb"MATLAB \d|\0{512}\x89HDF"),
     "knngraph": Format("knngraph"),
     "h5ad": Format("h5ad", (".h5ad",), rb"\x89HDF"),
     "ivecs": Format("vecs", (".fvecs", ".bvecs", ".ivecs")),
@@ -52,14 +56,18 @@ def read_vectors(path: str | os.PathLike[str], key: str | None = None) -> Datase
     path = Path(path)
     with _reading(path):
         format = identify(path)
-        if format is None or not hasattr(format_module(format), "read_vectors"):
+        if format and hasattr(format_module(format), "read_vectors"):
+            vectors: Dataset = format_module(format).read_vectors(path.absolute(), key)
+        elif untyped := format_module("ibin").read_untyped_vectors(path):
+            vectors = untyped
+        else:
             raise InputError(
-                "it is in no known format for vectors. Give .npy, .npz, HDF5, .h5ad, .fvecs, "
-                ".bvecs, .fbin, .f16bin, .u8bin or .i8bin."
+                "it is in no known format for vectors. Give .npy, .npz, HDF5, .h5ad, .mat, .fvecs, "
+                ".bvecs, .fbin, .f16bin, .u8bin, .i8bin, or a whole .bin file of DiskANN's vectors."
             )
-        vectors: Dataset = format_module(format).read_vectors(path, key)
         _check_matrix(vectors.values, "biuf", "numbers")
-    return vectors
+    files = dict.fromkeys((path.absolute(), *vectors.files))
+    return replace(vectors, path=path.absolute(), files=tuple(files))
 
 
 def read_graph(
@@ -78,18 +86,27 @@ def read_graph(
 
 
 def check_graph_name(path: Path) -> None:
-    """Our graph file is HDF5, so it must not bear the suffix of another format."""
-    if FORMAT_BY_SUFFIX.get(path.suffix.lower(), "hdf5") != "hdf5":
-        raise InputError(
-            f"a graph file is HDF5, not {path.suffix}. End the name in .h5; "
-            "`knngraph export` converts it to other formats."
-        )
+    check_suffix(path, "knngraph")
+
+
+def files_behind(path: Path) -> list[Path]:
+    """The file itself, and every other file that a reader of it may open."""
+    import h5py
+
+    from knngraph.formats.h5sources import Sources
+
+    files = [path, Path(f"{path}.data")]  # a DiskANN graph is read with the vectors beside it
+    # A file that cannot be opened is refused with a better message when it is read.
+    with suppress(InputError), _reading(path):
+        if h5py.is_hdf5(path):
+            files += Sources(h5py.File(path)).files
+    return files
 
 
 def identify(path: Path) -> str | None:
     """The file's first bytes decide, and its suffix where they do not."""
     with path.open("rb") as file:
-        head = file.read(16)
+        head = file.read(520)
     by_suffix = FORMAT_BY_SUFFIX.get(path.suffix.lower())
     by_content = [
         name for name, each in FORMATS.items() if each.signature and re.match(each.signature, head)

@@ -1,11 +1,17 @@
 """Audit, repair and export of .h5ad files agree on which vectors a graph is of."""
 
+import importlib.util
 import json
+import os
+import shutil
+from pathlib import Path
 
+import h5py
 import pytest
 from sklearn.neighbors import kneighbors_graph
 
 from audit_cases import gaussian
+from sample_files import write_links
 
 anndata = pytest.importorskip("anndata")
 
@@ -60,3 +66,31 @@ def test_a_graph_of_the_leading_components_survives_repair_and_export(run):
     for graph in ("g.h5", "cells.h5ad"):
         run(f"export {graph} --data cells.h5ad -o out.h5ad")
         assert recall(run, "out.h5ad") == 1
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::PendingDeprecationWarning")
+def test_a_file_in_the_old_layout_is_built_on_its_components_and_exported(run):
+    if not (scanpy := importlib.util.find_spec("scanpy")):
+        pytest.skip("needs scanpy")
+    shutil.copy(Path(scanpy.origin).parent / "datasets" / "10x_pbmc68k_reduced.h5ad", "old.h5ad")
+    built = run("build old.h5ad --kind knn -k 5 --device cpu -o g.h5 --json")
+    assert json.loads(built.stdout)["dimensions"] == 50
+    run("export g.h5 --data old.h5ad -o out.h5ad")
+    assert recall(run, "out.h5ad") == 1
+    old, new = anndata.read_h5ad("old.h5ad"), anndata.read_h5ad("out.h5ad")
+    assert new.obs.equals(old.obs)
+    assert (new.obsp["distances"].nnz, new.uns["neighbors"]["params"]["use_rep"]) == (3500, "X_pca")
+
+
+def test_an_export_holds_what_the_data_only_links_to(run):
+    write_cells(PCA)
+    os.rename("cells.h5ad", "real.h5ad")
+    with h5py.File("real.h5ad") as real:
+        write_links("cells.h5ad", **{name: ("real.h5ad", name) for name in real})
+    before = Path("real.h5ad").read_bytes()
+    run("export cells.h5ad --data cells.h5ad -k 4 -o out.h5ad")
+    assert Path("real.h5ad").read_bytes() == before
+    os.remove("real.h5ad")
+    assert "real.h5ad, which does not exist" in run("audit cells.h5ad", status=2).stderr
+    assert recall(run, "out.h5ad") == 1
+    assert anndata.read_h5ad("out.h5ad").obsp["distances"].nnz == 4 * N

@@ -204,3 +204,17 @@ def test_a_file_that_holds_no_usable_graph_is_refused(file_of, name):
     content, cause = BAD_FILES[name]
     with pytest.raises(InputError, match=cause):
         read_graph(file_of(name, content))
+
+
+def test_a_choice_among_graphs_is_noted(file_of):
+    graph = read_graph(file_of("g.npz", npz_bytes(neighbors=IDS, other=IDS[:, :2])))
+    assert graph.notes == (
+        "Using neighbors (40 x 4). --graph-key can choose another: other (40 x 2).",
+    )
+
+
+@pytest.mark.parametrize(
+    ("named", "metric"), [("cosine", "cosine"), (np.array([b"cosine"]), "cosine"), ("l1", None)]
+)
+def test_plain_hdf5_may_name_its_metric(file_of, named, metric):
+    assert read_graph(file_of("g.h5", hdf5_bytes({"metric": named}, ids=IDS))).metric == metric

@@ -10,7 +10,15 @@ from scipy import sparse
 from knngraph.data.fingerprint import fingerprint
 from knngraph.errors import InputError
 from knngraph.formats.table import read_vectors
-from sample_files import bin_bytes, hdf5_bytes, npy_bytes, npz_bytes, points, vecs_bytes
+from sample_files import (
+    bin_bytes,
+    hdf5_bytes,
+    hnswlib_bytes,
+    npy_bytes,
+    npz_bytes,
+    points,
+    vecs_bytes,
+)
 
 X = np.random.default_rng(0).integers(0, 100, (150, 7)).astype("f4")
 
@@ -37,6 +45,8 @@ SAME_VALUES = {
     "x.BVECS": vecs_bytes(X.astype("u1")),
     "x.fbin": bin_bytes(X),
     "wide-header.fbin": bin_bytes(X, header="<QQ"),
+    "vectors.bin": bin_bytes(X),
+    "index.data": bin_bytes(X),
     "x.f16bin": bin_bytes(X.astype("f2")),
     "x.u8bin": bin_bytes(X.astype("u1")),
     "x.i8bin": bin_bytes(X.astype("i1")),
@@ -120,6 +130,8 @@ BAD_FILES = {
     "hollow-chunks.h5": (never_written(chunks=True), "never written"),
     "cut.fvecs": (vecs_bytes(X)[:-4], "whole number of rows"),
     "uneven.fvecs": (vecs_bytes([X[0], X[1], X[2, :6], points(1, 8)[0]]), "row 2 is not 7 long"),
+    "cut.bin": (bin_bytes(X)[:-4], "a whole .bin file"),
+    "index.bin": (hnswlib_bytes(np.zeros((150, 4), int), X), "no known format for vectors"),
     "prefix.fbin": (bin_bytes(X)[: 8 + 28 * 100], "150 x 7 values calls for 4,208 bytes"),
 }
 
@@ -146,3 +158,21 @@ def test_a_file_that_is_open_for_writing_is_not_called_damaged(file_of):
         fcntl.flock(held, fcntl.LOCK_EX)
         with pytest.raises(InputError, match="open for writing"):
             read_vectors(path)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "remedy"),
+    [("u1", r"\.u8bin .* \.i8bin"), ("f2", r"\.f16bin"), ("i4", r"\.ibin"), ("f8", "ground-truth")],
+)
+def test_a_bin_file_that_is_not_float32_needs_a_suffix(file_of, dtype, remedy):
+    with pytest.raises(InputError, match=f"150 x 7 values .*{remedy}"):
+        read_vectors(file_of("vectors.bin", bin_bytes(X.astype(dtype))))
+
+
+def test_a_choice_among_matrices_is_noted(file_of):
+    path = file_of("packed.npz", SAME_VALUES["packed.npz"])
+    assert read_vectors(path).notes == (
+        "Using train (150 x 7). --key can choose another: test (3 x 7).",
+    )
+    assert read_vectors(path, "test").notes == ()
+    assert read_vectors(file_of("only.npz", SAME_VALUES["only.npz"])).notes == ()
