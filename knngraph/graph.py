@@ -13,6 +13,7 @@ from knngraph.errors import InputError
 from knngraph.formats import converters
 from knngraph.formats.output import atomic_output
 from knngraph.formats.stored import StoredGraph
+from knngraph.formats.suffixes import check_suffix
 from knngraph.formats.table import format_module, read_graph
 from knngraph.settings import Kind, MetricName
 
@@ -37,6 +38,7 @@ class Graph:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write an HDF5 graph file. If that fails, a file already at `path` stays as it was."""
+        check_suffix(Path(path), "knngraph")
         with atomic_output(Path(path)) as draft:
             format_module("knngraph").write_graph(draft, as_stored(self))
 

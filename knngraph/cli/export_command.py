@@ -8,6 +8,7 @@ import click
 from knngraph.cli.options import FILE, output_option, source_options
 from knngraph.errors import InputError
 from knngraph.formats.output import atomic_output, check_output
+from knngraph.formats.suffixes import check_suffix
 
 TARGETS = ("npz", "ivecs", "ibin", "csr", "h5ad", "hnswlib", "faiss")
 TARGET_BY_SUFFIX = {f".{target}": target for target in TARGETS} | {".hnsw": "hnswlib"}
@@ -44,6 +45,7 @@ def export_command(
             f"cannot tell the format of {output}. Pass --to with one of: {', '.join(TARGETS)}."
         )
     check_output(output, graph_path, data)
+    check_suffix(output, target)
 
     from knngraph.cli.terminal import terminal_progress
     from knngraph.jobs.export import export_graph

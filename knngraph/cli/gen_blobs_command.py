@@ -34,7 +34,7 @@ def gen_blobs_command(
     """Write Gaussian blobs to OUT (.npy, .h5 or .hdf5), as float32 test data."""
     format = FORMAT_BY_SUFFIX.get(out.suffix.lower())
     if format not in ("npy", "hdf5"):
-        raise InputError(f"cannot tell the format of {out}. End its name in .npy, .h5 or .hdf5.")
+        raise InputError(f"gen-blobs cannot write {out}. End the name in .npy, .h5 or .hdf5.")
     with atomic_output(out) as draft:
         from knngraph.data.blobs import spiked_blobs
 

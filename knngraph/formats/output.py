@@ -3,17 +3,19 @@
 import errno
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from knngraph.errors import InputError, MachineError
+from knngraph.formats.table import files_behind
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def check_output(path: Path, *inputs: Path | None) -> None:
-    """Raise InputError unless `path` can be written without harm to `inputs`."""
+    """Raise InputError unless `path` can be written without harm to what `inputs` read from."""
     try:
         exists = path.exists()
     except OSError as error:
@@ -21,10 +23,13 @@ def check_output(path: Path, *inputs: Path | None) -> None:
             f"cannot write {path}: {error.strerror}. Choose another output."
         ) from error
     if exists:
-        # A DiskANN graph is read together with the vectors beside it.
-        read = [f"{each}{suffix}" for each in inputs if each for suffix in ("", ".data")]
-        if any(os.path.exists(each) and path.samefile(each) for each in read):
-            raise InputError(f"the output {path} is also an input. Choose another output.")
+        for source in filter(None, inputs):
+            for file in files_behind(source):
+                if os.path.exists(file) and path.samefile(file):
+                    reason = "" if file == source else f", since {source} reads from it"
+                    raise InputError(
+                        f"the output {path} is also an input{reason}. Choose another output."
+                    )
         if not path.is_file():
             raise InputError(f"the output {path} is a folder or a device. Name a file.")
         if not os.access(path, os.W_OK):
@@ -47,6 +52,7 @@ def atomic_output(path: Path, token: str = "") -> Iterator[Path]:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
+        _copy_permissions(path, draft)
         draft.replace(os.path.realpath(path))
     except OSError as error:
         raise _write_failure(path, error) from error
@@ -59,7 +65,8 @@ def _create_draft(path: Path, token: str = "") -> Path:
     name = f".knngraph-{token}{secrets.token_hex(6)}.partial"
     draft = Path(os.path.realpath(path)).with_name(name)
     try:
-        draft.touch(exist_ok=False)
+        # The draft of a private file must be private while it is written, too.
+        draft.touch(path.stat().st_mode & 0o777 | 0o600 if path.exists() else 0o666, exist_ok=False)
     except OSError as error:
         if error.errno in DISK_FULL:
             raise _write_failure(path, error) from error
@@ -67,6 +74,16 @@ def _create_draft(path: Path, token: str = "") -> Path:
             f"cannot write {path}: {error.strerror}. Choose a folder that exists and is writable."
         ) from error
     return draft
+
+
+def _copy_permissions(old: Path, new: Path) -> None:
+    """Copy the mode, access control lists, group and owner, as far as the system allows."""
+    with suppress(OSError):  # there is no old file, or its file system has no permissions
+        shutil.copystat(old, new)
+        os.utime(new)  # the old file's times came along
+        if hasattr(os, "chown"):
+            os.chown(new, -1, old.stat().st_gid)
+            os.chown(new, old.stat().st_uid, -1)  # only root may give a file away
 
 
 def _write_failure(path: Path, error: OSError) -> MachineError:

@@ -1,4 +1,5 @@
 import contextlib
+import os
 import resource
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 from knngraph.errors import InputError, MachineError
 from knngraph.formats.output import atomic_output, check_output
 from knngraph.formats.stored import StoredGraph
-from knngraph.formats.table import format_module
+from knngraph.formats.suffixes import KNOWN_SUFFIXES
+from knngraph.formats.table import FORMAT_BY_SUFFIX, format_module, read_graph
+from knngraph.graph import Graph
 from sample_files import points, true_neighbors
 
 X = points(100)
@@ -86,3 +89,39 @@ def test_an_unusable_output_is_refused(file_of, tmp_path, name, cause):
     (tmp_path / "link").symlink_to("data")
     with pytest.raises(InputError, match=cause):
         check_output(tmp_path / name, data)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o755])
+def test_a_replaced_output_keeps_its_permissions(file_of, mode):
+    path = file_of("out", b"old")
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    with atomic_output(path) as draft:
+        assert not draft.stat().st_mode & 0o777 & ~mode
+        draft.write_text("new")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", mode)
+    assert path.stat().st_mtime > 0
+
+
+def test_a_replaced_output_keeps_its_owner_and_group(file_of):
+    if os.geteuid():
+        pytest.skip("only root can give a file away")
+    os.chown(path := file_of("out", b"old"), 1234, 5678)
+    with atomic_output(path) as draft:
+        draft.write_text("new")
+    assert (path.stat().st_uid, path.stat().st_gid) == (1234, 5678)
+
+
+def test_every_suffix_that_is_read_is_known():
+    assert FORMAT_BY_SUFFIX.keys() <= KNOWN_SUFFIXES
+
+
+@pytest.mark.parametrize("name", ["g.parquet", "g.NPZ", "g.h5ad", "g.mat", "g.zarr", "g.h5.gz"])
+def test_a_graph_is_not_saved_under_another_formats_suffix(tmp_path, name):
+    graph = Graph(GRAPH.neighbors, GRAPH.distances, "knn", "cosine", None, "any", {})
+    with pytest.raises(InputError, match=r"End the name in \.h5"):
+        graph.save(tmp_path / name)
+    assert not list(tmp_path.iterdir())
+    for name in ("g.HDF5", "g.graph", "g.v1.2", "g"):
+        graph.save(tmp_path / name)
+        assert read_graph(tmp_path / name).format == "knngraph"
