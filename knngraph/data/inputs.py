@@ -2,13 +2,15 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from knngraph.data.arrays import Array, as_array, is_on_gpu
+from knngraph.data.arrays import is_instance
 from knngraph.data.dataset import Dataset
+from knngraph.data.matrices import as_matrix
 from knngraph.errors import InputError
 from knngraph.formats.table import read_vectors
 from knngraph.progress import Progress
@@ -17,30 +19,70 @@ from knngraph.progress import Progress
 def open_dataset(
     source: object, key: str | None, progress: Progress, name: str = "the data"
 ) -> Dataset:
-    """`source` is a path or an array, and `name` is what error messages call an array."""
+    """`source` is a path, any library's matrix, an AnnData, or a `Dataset` that is already open.
+
+    `key` chooses among the arrays of a file or of an AnnData. `name` is what error messages call
+    a source that is not a file.
+    """
+    if isinstance(source, Dataset):
+        return source
+    origin = ""
     if isinstance(source, str | os.PathLike):
-        path = Path(source).absolute()
-        return replace(read_vectors(source, key), path=path, key=key, files=(path,))
-    return Dataset(_as_matrix(source, name))
+        dataset, origin = read_vectors(source, key), f"{os.fspath(source)}: "
+    elif is_instance(source, "anndata", "AnnData"):
+        dataset = _from_anndata(source, key, name)
+    elif is_instance(source, "h5py", "Dataset"):
+        dataset = _from_h5py(source, name)
+    else:
+        mapped = source.filename if isinstance(source, np.memmap) else None
+        dataset = Dataset(as_matrix(source, name), files=_existing(mapped))
+    for note in dataset.notes:
+        progress.notice(origin + note)
+    return dataset
 
 
-def _as_matrix(values: Any, name: str) -> Array:
-    if hasattr(values, "toarray"):
-        raise InputError(f"{name} is a sparse matrix. Pass a dense one, such as its .toarray().")
-    if np.ma.is_masked(values):
-        raise InputError(f"{name} has masked values. Fill them in, or drop their rows.")
-    if is_on_gpu(values) or not isinstance(getattr(values, "dtype", None), np.dtype):
-        try:
-            values = as_array(values)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{name} cannot be read as a matrix of numbers ({error}). "
-                "A tensor may need .detach().float()."
-            ) from error
-    if values.dtype.kind not in "biuf":
-        raise InputError(
-            f"{name} has type {values.dtype}. Convert it to real numbers, such as float32."
+def _from_anndata(adata: Any, key: str | None, name: str) -> Dataset:
+    """Chooses the matrix that it would choose in the AnnData's .h5ad file."""
+    from knngraph.formats import container, h5ad, keys
+
+    matrices = {"X": adata.X, "raw/X": None if adata.raw is None else adata.raw.X}
+    for group in ("obsm", "layers"):
+        matrices |= {f"{group}/{member}": value for member, value in getattr(adata, group).items()}
+    catalog = {
+        member: keys.Entry(
+            matrix.shape,
+            np.dtype(float),  # the real type is checked when the matrix is opened
+            partial(as_matrix, matrix, f"{member} of {name}"),
+            secondary=member == "raw/X" or is_instance(matrix, "pandas", "DataFrame"),
         )
-    if len(values.shape) != 2 or not values.shape[1]:
-        raise InputError(f"{name} has shape {values.shape}. It must be a matrix, a vector a row.")
-    return values
+        for member, matrix in matrices.items()
+        if hasattr(matrix, "shape")
+    }
+    try:
+        choice = h5ad.choose_vectors(catalog, key)
+    except InputError as error:
+        raise InputError(f"cannot use {name}: {error}") from error
+    return container.read_vectors(catalog, choice)
+
+
+def _from_h5py(source: Any, name: str) -> Dataset:
+    from knngraph.formats.h5sources import Sources
+
+    if not source:
+        raise InputError(f"{name} is an HDF5 dataset whose file is closed. Keep the file open.")
+    sources = Sources(source)
+    sources.require_complete()
+    dataset = Dataset(
+        as_matrix(source, name), files=_existing(source.file.filename, *sources.files)
+    )
+    if "MATLAB_class" not in source.attrs:
+        return dataset
+    note = (
+        f"MATLAB wrote {source.name}, and h5py shows it transposed, with {len(source):,} rows. "
+        "Those are used as the vectors. To use MATLAB's own rows, pass the file's path."
+    )
+    return replace(dataset, notes=(note,))
+
+
+def _existing(*files: str | Path | None) -> tuple[Path, ...]:
+    return tuple(Path(file).absolute() for file in files if file and os.path.isfile(file))
