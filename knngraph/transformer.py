@@ -115,7 +115,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         return self
 
     def _rows(self, X: Any, reset: bool) -> Array:
-        if isinstance(X, np.ndarray | list | tuple) or issparse(X):
+        if issparse(X) or (type(X) is np.ndarray and X.dtype.isbuiltin == 1):
             X = check_array(X, accept_sparse="csr")  # Pipelines expect scikit-learn's own errors.
         rows = open_dataset(X, None, LoggedProgress()).values
         validate_data(

@@ -9,7 +9,7 @@ from knngraph.cli.options import FILE, key_option, output_option
 from knngraph.cli.search_options import run_options, search_options
 from knngraph.cli.summary import print_summary
 from knngraph.formats.output import check_output
-from knngraph.formats.table import check_graph_name
+from knngraph.formats.suffixes import check_suffix
 from knngraph.settings import Kind
 
 
@@ -44,11 +44,11 @@ def build_command(
     The default is a search graph, for nearest-neighbour search: some of its edges are not true
     neighbours. For UMAP, clustering or anything else that needs those, pass --kind knn.
 
-    DATA is .npy, .npz, HDF5, .h5ad, .fvecs, .bvecs, .fbin, .f16bin, .u8bin or .i8bin. The build
-    finds its own settings for --recall. A tuning flag that is given is obeyed instead.
+    DATA is .npy, .npz, HDF5, .h5ad, .mat, .fvecs, .bvecs, .bin, .fbin, .f16bin, .u8bin or .i8bin.
+    The build finds its own settings for --recall. A tuning flag that is given is obeyed instead.
     """
     check_output(output, data)
-    check_graph_name(output)
+    check_suffix(output, "knngraph")
 
     from knngraph.cli.terminal import terminal_progress
     from knngraph.data.inputs import open_dataset

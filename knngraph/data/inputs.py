@@ -33,9 +33,11 @@ def open_dataset(
         dataset = _from_anndata(source, key, name)
     elif is_instance(source, "h5py", "Dataset"):
         dataset = _from_h5py(source, name)
+    elif isinstance(source, np.memmap):
+        source.flush()  # Writes that are still pending would later look like a change to the file.
+        dataset = Dataset(as_matrix(source, name), files=_existing(source.filename))
     else:
-        mapped = source.filename if isinstance(source, np.memmap) else None
-        dataset = Dataset(as_matrix(source, name), files=_existing(mapped))
+        dataset = Dataset(as_matrix(source, name))
     for note in dataset.notes:
         progress.notice(origin + note)
     return dataset
@@ -70,6 +72,7 @@ def _from_h5py(source: Any, name: str) -> Dataset:
 
     if not source:
         raise InputError(f"{name} is an HDF5 dataset whose file is closed. Keep the file open.")
+    source.file.flush()  # Writes that are still pending would later look like a change to the file.
     sources = Sources(source)
     sources.require_complete()
     dataset = Dataset(

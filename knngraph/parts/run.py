@@ -83,8 +83,13 @@ def open_run(
             runner = Runner(task, executor, lambda: local, local.workspace.clock, progress, watch)
         try:
             yield runner
-        except Exception:
-            watch.check()  # Data that changes under a job can make it fail in any way.
+        except Exception as error:
+            # Data that changes under a job can make it fail in any way, which would mislead.
+            watch.check()
+            if not (
+                cluster or isinstance(error, InputError | MachineError | MemoryError | OSError)
+            ):
+                runner.check_inputs()
             raise
 
 

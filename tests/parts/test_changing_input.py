@@ -2,6 +2,7 @@
 
 import os
 
+import h5py
 import numpy as np
 import pytest
 from click.testing import CliRunner
@@ -10,6 +11,7 @@ import knngraph
 import sets
 from knngraph.cli.main import main
 from knngraph.engine.state import State
+from truth import assert_valid
 
 CHANGES = {
     "all rows": lambda x: np.copyto(x, x[::-1].copy()),
@@ -59,3 +61,13 @@ def test_an_array_in_a_build_in_parts(in_parts, tmp_path, before_step, change, s
     with pytest.raises(knngraph.InputError, match="changed while it was being used"):
         in_parts(x, 8, kind="search")
     assert not any((tmp_path / "parts").iterdir())
+
+
+def test_a_file_that_the_caller_has_just_written_is_not_taken_for_a_changing_one(tmp_path):
+    x = sets.manifold(4000, 16)
+    with h5py.File(tmp_path / "x.h5", "w", rdcc_nbytes=100_000) as file:
+        written = file.create_dataset("x", data=x, chunks=(100, 16), compression="gzip")
+        mapped = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", x.dtype, x.shape)
+        mapped[:] = x
+        for source in (written, mapped, np.load(tmp_path / "x.npy", "r"), mapped[:]):
+            assert_valid(knngraph.build(source, 8, kind="knn"), x)
