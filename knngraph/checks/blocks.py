@@ -1,4 +1,4 @@
-"""Works through arrays that may be larger than memory, a block at a time."""
+"""Works through arrays that may be larger than memory, a block or a sample at a time."""
 
 import math
 import os
@@ -8,7 +8,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from knngraph.data.arrays import Array, namespace, spans, to_host
+from knngraph.data.arrays import COPIED_BYTES, Array, namespace, spans, to_host
 from knngraph.formats.lazy import LazyArray
 
 Block = TypeVar("Block")
@@ -16,6 +16,11 @@ Result = TypeVar("Result")
 
 MOST_THREADS = 8
 """Each thread holds a block, so this bounds the memory."""
+CACHED_VALUES = 1 << 17
+"""This many float64 values, 1 MB, stay in the processor's cache."""
+MOST_COPIED_GRAPH_BYTES, MOST_COPIED_DATA_BYTES = 1 << 28, 1 << 31
+"""Picking rows of a compressed file or a GPU array is slow, so one up to this size is copied.
+The data gets more room, because its rows are picked far more often than the graph's."""
 
 
 def each_block(work: Callable[[Block], Result], blocks: Iterable[Block]) -> list[Result]:
@@ -23,16 +28,20 @@ def each_block(work: Callable[[Block], Result], blocks: Iterable[Block]) -> list
         return list(pool.map(work, blocks))
 
 
-def on_host(array: Array, most_bytes: int) -> Array:
-    """A matrix that gives NumPy rows. Picking rows of a compressed file or of a GPU array is
-    slow, so one of up to `most_bytes` is copied."""
+def on_host(array: Array, most_bytes: int = MOST_COPIED_DATA_BYTES) -> Array:
+    """A matrix that gives NumPy rows. One of up to `most_bytes` is copied into memory."""
     if isinstance(array, np.ndarray):
         return np.asarray(array)
     if math.prod(array.shape) * array.dtype.itemsize <= most_bytes:
         copy = np.empty(array.shape, array.dtype)
-        for rows in spans(len(array), (1 << 22) // array.shape[1]):
+        for rows in spans(len(array), COPIED_BYTES // (array.shape[1] * array.dtype.itemsize)):
             copy[rows] = to_host(array[rows])
         return copy
     if namespace(array) is np:
         return array
     return LazyArray(array.shape, array.dtype, lambda rows: to_host(array[rows]))
+
+
+def pick_rows(n: int, count: int) -> Array:
+    """The same random rows at every run, rising."""
+    return np.sort(np.random.default_rng(0).choice(n, min(n, count), replace=False))

@@ -2,61 +2,152 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
+from knngraph.checks.blocks import pick_rows
 from knngraph.checks.conventions import Conventions, find_conventions
-from knngraph.checks.recall import RecallSample, sample_recall
+from knngraph.checks.links import NONE
+from knngraph.checks.metrics import METRICS
+from knngraph.checks.recall import (
+    arithmetic_losses,
+    compressed_scorer,
+    index_scorer,
+    knn_recalls,
+    search_recalls,
+)
+from knngraph.checks.row_lengths import RowLengths, judge_lengths
 from knngraph.checks.rowscan import RowScan
-from knngraph.checks.space import Survey, survey
+from knngraph.checks.sampling import RecallSample, sample_rows
+from knngraph.checks.scorer import Scorer
 from knngraph.checks.subject import Subject
+from knngraph.checks.survey import Survey, survey
 from knngraph.checks.topology import Components, find_components, find_unreachable, mutual_share
 from knngraph.data.arrays import Array
 from knngraph.progress import Progress
 
 DEFAULT_SAMPLES = 1000
+"""This gives a recall to about 0.01, in a few seconds for a million rows."""
 MOST_ROWS_FOR_COMPONENTS = 5_000_000
 """Past this, counting them would take most of the audit's time and memory."""
+UNSUSPICIOUS_RECALL = 0.95
+"""Below this, an index is searched again, to see how much its arithmetic is to blame."""
+ROWS_FOR_A_LOSS = 256
+"""Two searches for this many rows take about a second, and measure a loss to about 0.01."""
+ROWS_FOR_A_HINT = 100
+"""A measurement that only explains a result need not be precise."""
+MUTUAL_NOISE, CLEAR_MUTUAL_GAIN = 0.02, 0.05
+"""Two shares of mutual edges differ by the first through sampling alone, but not by the second."""
+CLEAR_MAJORITY = 0.75
+"""Of two unrelated rows, each is the nearer half the time. This share is well beyond that."""
+
+
+@dataclass(frozen=True)
+class Topology:
+    components: Components | None
+    """None if the graph is too large."""
+    unreachable: Array | None
+    """Marked, in a search graph."""
+    mutual_share: float
 
 
 @dataclass(frozen=True)
 class Examination:
     subject: Subject
     surveyed: Survey | None
+    """Of the graph's own rows, which in a query result are the queries."""
     conventions: Conventions
     scan: RowScan
-    components: Components | None
-    unreachable: Array | None
-    """Marked, in a search graph."""
-    mutual_share: float
+    lengths: RowLengths
+    topology: Topology | None
+    """None for the answers to queries, which form no graph."""
     is_one_based: bool
     sample: RecallSample | None
+    arithmetic_loss: float
+    """How much higher the search recall would be in exact arithmetic. 0 if not measured."""
+    compression_loss: float | None
+    """How much lower it is with the quantised or transformed vectors that the index holds."""
 
 
 def examine(subject: Subject, samples: int, progress: Progress) -> Examination:
     progress.stage("conventions")
     vectors = subject.pairing.vectors
     surveyed = None if vectors is None else survey(vectors)
-    conventions = find_conventions(subject, surveyed)
-    scan = RowScan(subject, conventions, progress)
+    conventions = find_conventions(subject, _scorers(subject, surveyed) if surveyed else [])
+    scorer, scan = conventions.scorer, RowScan(subject, conventions, progress)
+    lengths = judge_lengths(subject, scan, conventions.includes_self)
+    topology = _find_topology(subject, scan, progress) if subject.is_graph else None
+    is_one_based = _is_one_based(subject, scan, topology, scorer)
 
+    sample = None
+    if scorer and subject.has_recall:
+        sample = _sample_recall(subject, scorer, lengths.k, samples, progress)
+    losses: tuple[float, float | None] = 0.0, None
+    if scorer and sample and subject.kind == "search":
+        losses = _index_losses(subject, scorer, sample)
+    return Examination(
+        subject, surveyed, conventions, scan, lengths, topology, is_one_based, sample, *losses
+    )
+
+
+def _scorers(subject: Subject, surveyed: Survey) -> list[Scorer]:
+    sets = [surveyed] if subject.base is None else [survey(subject.base, "the base"), surveyed]
+    return [Scorer(metric, *sets) for metric in ([subject.metric] if subject.metric else METRICS)]
+
+
+def _find_topology(subject: Subject, scan: RowScan, progress: Progress) -> Topology:
     progress.stage("components")
     is_small = subject.n <= MOST_ROWS_FOR_COMPONENTS
     components = find_components(subject.links, scan.in_degree) if is_small else None
     unreachable = find_unreachable(subject, components) if subject.kind == "search" else None
-    mutual = mutual_share(subject.links)
-    is_one_based = _is_one_based(subject, scan, mutual)
-
-    sample = None
-    if conventions.space and subject.has_recall:
-        includes_self = conventions.includes_self
-        sample = sample_recall(subject, conventions.space, includes_self, samples, progress)
-    return Examination(
-        subject, surveyed, conventions, scan, components, unreachable, mutual, is_one_based, sample
-    )
+    return Topology(components, unreachable, mutual_share(subject.links))
 
 
-def _is_one_based(subject: Subject, scan: RowScan, mutual: float) -> bool:
-    """Id 0 never appears. That may be chance, and id n may be padding; but near rows tend to
-    point at each other, and do so only if the ids are read rightly."""
+def _sample_recall(
+    subject: Subject, scorer: Scorer, k: int, samples: int, progress: Progress
+) -> RecallSample:
+    def measure(rows: Array) -> Array:
+        progress.stage("recall", len(rows))
+        if subject.kind == "search":
+            return search_recalls(subject, scorer, rows, progress)
+        return knn_recalls(subject, scorer, rows, k, progress)
+
+    return sample_rows(scorer.queries, subject.live_rows(), samples, measure)
+
+
+def _index_losses(
+    subject: Subject, scorer: Scorer, sample: RecallSample
+) -> tuple[float, float | None]:
+    """What an index loses to its library's arithmetic, and to the compression of its vectors."""
+    if compressed := compressed_scorer(subject, scorer):
+        rows = sample.rows[:ROWS_FOR_A_LOSS]
+        return 0.0, max(0.0, float(arithmetic_losses(subject, scorer, rows, compressed).mean()))
+    index = index_scorer(subject, scorer)
+    if index is None or sample.mean >= UNSUSPICIOUS_RECALL:
+        return 0.0, None
+    rows = sample.rows[:ROWS_FOR_A_HINT]
+    return float(arithmetic_losses(subject, scorer, rows, index).mean()), None
+
+
+def _is_one_based(
+    subject: Subject, scan: RowScan, topology: Topology | None, scorer: Scorer | None
+) -> bool:
+    """Whether id 0 never appears, and the ids make more sense with 1 subtracted.
+
+    Id 0 may be missing by chance, and id n may be padding, so neither is proof.
+    """
     if scan.in_degree[0] or scan.rows["self_edge"][0]:
         return False
-    shifted = mutual_share(subject.links, first_id=1)
-    return shifted > mutual - 0.02 if subject.n in scan.stray_ids else shifted > 2 * mutual + 0.05
+    if topology is None:
+        return scorer is not None and _are_previous_rows_nearer(subject, scorer)
+    # Near rows tend to point at each other, but only if the ids are read rightly.
+    shifted, mutual = mutual_share(subject.links, first_id=1), topology.mutual_share
+    if subject.n in scan.stray_ids:
+        return shifted > mutual - MUTUAL_NOISE
+    return shifted > 2 * mutual + CLEAR_MUTUAL_GAIN
+
+
+def _are_previous_rows_nearer(subject: Subject, scorer: Scorer) -> bool:
+    rows = pick_rows(subject.n, ROWS_FOR_A_HINT)
+    ids = subject.links.edges(rows)
+    is_nearer = scorer.scores(rows, np.maximum(ids - 1, NONE)) < scorer.scores(rows, ids)
+    return bool(is_nearer.sum() > CLEAR_MAJORITY * np.count_nonzero(ids != NONE))

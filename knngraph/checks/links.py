@@ -12,7 +12,7 @@ NONE = -1
 
 @dataclass(frozen=True)
 class Links:
-    """A graph over n rows, or the layer of it that only the rows `members` (rising) have."""
+    """Rows of ids below n. An upper layer has them only for the rows `members` (rising)."""
 
     n: int
     neighbors: Array
@@ -70,3 +70,9 @@ def distinct(edges: Array) -> Array:
 def others(edges: Array, rows: Array) -> Array:
     """Each row's distinct neighbours, itself apart."""
     return distinct(np.where(edges == rows[:, None], NONE, edges))
+
+
+def is_among(ids: Array, edges: Array) -> Array:
+    """Marks each of `ids[i]` that `edges[i]` holds too."""
+    offsets = np.arange(len(ids))[:, None] << 32
+    return np.isin(ids + offsets, edges + offsets)

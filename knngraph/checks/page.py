@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from knngraph.checks import plots
+from knngraph.checks.blocks import pick_rows
 from knngraph.checks.distances import is_filler
 from knngraph.checks.examination import Examination
 from knngraph.checks.links import NONE
@@ -21,12 +22,16 @@ from knngraph.checks.report import (
     recall_figures,
     verdict,
 )
-from knngraph.checks.subject import pick_rows
 from knngraph.data.arrays import Array
 
 MOST_BARS = 50
+"""More bars than this would be too thin to see."""
+RECALL_STEPS = 20
+"""Recall is plotted in steps of 0.05, with a bar centred on each, so that 1 has its own."""
 PLOTTED_ROWS = 500
+"""Enough rows for steady quantiles of the distances."""
 LISTED_ROWS = 20
+"""This many row numbers fit on one line of the page."""
 STYLE = """
 :root { color-scheme: light dark; --accent: light-dark(#2a64b0, #7db1f5); }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 68rem; margin: 1.5rem auto; }
@@ -52,11 +57,13 @@ text { fill: currentColor; font-size: 10px; }
 """
 
 
-def render_page(report: Report, exam: Examination, files: dict[str, Path]) -> str:
+def render_page(report: Report, exam: Examination | None, files: dict[str, Path]) -> str:
+    """Without an `exam` there is nothing to plot."""
     failed = ", ".join(check for check, count in report.faults.items() if count)
     facts = [(role, str(path)) for role, path in files.items()] + recall_figures(report)
     figures = "".join(
-        f"<figure><figcaption>{title}</figcaption>{svg}</figure>" for title, svg in _plots(exam)
+        f"<figure><figcaption>{title}</figcaption>{svg}</figure>"
+        for title, svg in (_plots(exam) if exam else ())
     )
     return f"""<!DOCTYPE html>
 <html lang="en">
@@ -93,31 +100,33 @@ def _row(finding: Finding) -> str:
 
 
 def _plots(exam: Examination) -> Iterator[tuple[str, str]]:
-    in_degree = exam.scan.in_degree
-    step = int(in_degree.max()) // MOST_BARS + 1
-    counts = np.bincount(in_degree // step)
-    edges = np.arange(len(counts) + 1) * step - 0.5
-    yield "In-degree", plots.histogram(counts, edges, "incoming edges")
+    if exam.subject.is_graph:
+        in_degree = exam.scan.in_degree
+        step = int(in_degree.max()) // MOST_BARS + 1
+        counts = np.bincount(in_degree // step)
+        edges = np.arange(len(counts) + 1) * step - 0.5
+        yield "In-degree", plots.histogram(counts, edges, "incoming edges")
     if exam.sample:
-        counts, edges = np.histogram(exam.sample.recalls, 21, (-0.025, 1.025))
+        edges = (np.arange(RECALL_STEPS + 2) - 0.5) / RECALL_STEPS
+        counts = np.histogram(exam.sample.recalls, edges)[0]
         yield "Recall of each sampled row", plots.histogram(counts, edges, "recall")
     if (values := _values_by_rank(exam)).size:
-        name = "distance" if exam.conventions.space else "stored value"
+        name = "distance" if exam.conventions.scorer else "stored value"
         low, middle, high = np.nanquantile(values, [0.1, 0.5, 0.9], axis=0)
         yield "Distance by rank: median, 10% to 90%", plots.band(low, middle, high, "rank", name)
 
 
 def _values_by_rank(exam: Examination) -> Array:
     """Some rows' true distances, or else the stored ones: nearest first, and then NaN."""
-    subject, space = exam.subject, exam.conventions.space
+    subject, scorer = exam.subject, exam.conventions.scorer
     rows = pick_rows(subject.n, PLOTTED_ROWS)
     edges = subject.links.edges(rows)
-    if space:
-        values, sign = space.distances(space.scores(rows, edges)), 1
+    if scorer:
+        values, sign = scorer.base.distances(scorer.scores(rows, edges)), 1
     elif subject.distances is not None:
         values, sign = subject.distances[rows], -1 if exam.conventions.falling else 1
     else:
         return np.empty(0)
-    is_real = (edges != NONE) & (edges != rows[:, None]) & ~is_filler(values)
+    is_real = (edges != NONE) & (edges != subject.own_ids(rows)) & ~is_filler(values)
     ranked = sign * np.sort(sign * np.where(is_real, values.astype(np.float64), np.nan))
     return ranked[:, : is_real.sum(axis=1).max()]

@@ -7,7 +7,11 @@ import numpy as np
 from knngraph.data.arrays import Array
 
 WIDTH, HEIGHT = 340, 210
+"""Three plots of this size fit side by side on the page."""
 LEFT, RIGHT, TOP, BOTTOM = 54, 326, 10, 170
+"""The edges of the plotted area, which leave room for the labels."""
+MOST_TICKS = 6
+"""More labels than this would run into each other."""
 
 
 class Axes:
@@ -73,7 +77,7 @@ def _around(value: float) -> tuple[float, float]:
 
 def _ticks(low: float, high: float, whole: bool) -> dict[float, str]:
     """A few round values between the two, with their labels."""
-    rough = max((high - low) / 6, whole)
+    rough = max((high - low) / MOST_TICKS, whole)
     unit = 10.0 ** math.floor(math.log10(rough))
     step = next(size * unit for size in (1, 2, 5, 10) if size * unit >= rough)
     values = (count * step for count in range(math.ceil(low / step), math.floor(high / step) + 1))

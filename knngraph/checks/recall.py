@@ -1,139 +1,94 @@
-"""Recall on a sample of rows, with outlying rows as a stratum of their own."""
-
-from dataclasses import dataclass
-from typing import TypedDict
+"""The recall of single rows: of a kNN graph's edges, and of a search."""
 
 import numpy as np
 
-from knngraph.checks.blocks import each_block
-from knngraph.checks.links import NONE, others
+from knngraph.checks.index_scorer import IndexScorer
+from knngraph.checks.links import NONE, distinct, is_among, others
+from knngraph.checks.scorer import Scorer
 from knngraph.checks.search import search
-from knngraph.checks.space import CACHED_VALUES, Space
 from knngraph.checks.subject import Subject
-from knngraph.checks.truth import best_scores
-from knngraph.data.arrays import Array, spans
+from knngraph.checks.truth import true_neighbors
+from knngraph.data.arrays import Array
 from knngraph.progress import Progress
 
 SEARCH_K = 10
-OUTLYING_SHARE_OF_SAMPLE = 0.25
-INTERVAL_DRAWS = 4000
-
-
-class Recall(TypedDict):
-    """A mean over rows, and its 95% interval."""
-
-    mean: float
-    low: float
-    high: float
-
-
-@dataclass(frozen=True)
-class Stratum:
-    size: int
-    rows: Array
-    recalls: Array
-
-
-@dataclass(frozen=True)
-class RecallSample:
-    ordinary: Stratum
-    outlying: Stratum
-
-    @property
-    def rows(self) -> Array:
-        return np.concatenate([self.ordinary.rows, self.outlying.rows])
-
-    @property
-    def recalls(self) -> Array:
-        return np.concatenate([self.ordinary.recalls, self.outlying.recalls])
-
-    def worst(self) -> tuple[Array, Array]:
-        """The rows that missed a neighbour and their recalls, lowest first."""
-        order = np.lexsort([self.rows, self.recalls])[: np.count_nonzero(self.recalls < 1)]
-        return self.rows[order], self.recalls[order]
-
-
-def sample_recall(
-    subject: Subject, space: Space, includes_self: bool, samples: int, progress: Progress
-) -> RecallSample:
-    live, far = subject.live_rows(), _outlying(space)
-    ordinary, outlying = np.flatnonzero(live & ~far), np.flatnonzero(live & far)
-    quota = max(int(samples * OUTLYING_SHARE_OF_SAMPLE), samples - len(ordinary), 1)
-    rng = np.random.default_rng(0)
-    far_rows = rng.choice(outlying, min(quota, len(outlying)), replace=False)
-    quota = max(samples - len(far_rows), 1)
-    near_rows = rng.choice(ordinary, min(quota, len(ordinary)), replace=False)
-
-    rows = np.concatenate([near_rows, far_rows])
-    progress.stage("recall", len(rows))
-    if subject.kind == "knn":
-        recalls = knn_recalls(subject, space, rows, includes_self, progress)
-    else:
-        recalls = search_recalls(subject, space, rows, progress)
-    return RecallSample(
-        Stratum(len(ordinary), near_rows, recalls[: len(near_rows)]),
-        Stratum(len(outlying), far_rows, recalls[len(near_rows) :]),
-    )
+"""The k at which benchmarks usually quote the recall of a search."""
 
 
 def knn_recalls(
-    subject: Subject, space: Space, rows: Array, includes_self: bool, progress: Progress
+    subject: Subject, scorer: Scorer, rows: Array, least_k: int, progress: Progress
 ) -> Array:
-    """For each row with room for k neighbours, the share of its k nearest that it holds."""
-    links = subject.links
-    edges = links.edges(rows)
-    if links.lengths is None:
-        room = np.full(len(rows), links.width - includes_self)
-    else:
-        room = links.lengths[rows] - (edges == rows[:, None]).any(axis=1)
-    k = np.clip(room, 1, np.count_nonzero(subject.live_rows()) - 1)
-    return _hit_shares(subject, space, rows, others(edges, rows), k, progress)
+    """For each row, the share of its k nearest rows that it holds.
 
-
-def search_recalls(subject: Subject, space: Space, rows: Array, progress: Progress) -> Array:
-    k = min(SEARCH_K, np.count_nonzero(subject.live_rows()) - 1)
-    found = search(subject, space, rows)[:, :k]
-    return _hit_shares(subject, space, rows, found, np.full(len(rows), k), progress)
-
-
-def estimate(*strata: Stratum) -> Recall:
-    """The rows that were not sampled are drawn from a Bayesian bootstrap of those that were.
-
-    Each stratum gains one imagined row, scoring 0 for the lower end and 1 for the upper. That keeps
-    the interval honest when every sampled row scores 1; for scores of 0 or 1 from a large graph it
-    is Clopper and Pearson's.
+    k is `least_k`, or a sparse row's own length if that is more. Where both are 0, the graph is
+    taken for a radius graph, and the row is right if no row lies within the radius.
     """
-    rng, total = np.random.default_rng(0), sum(stratum.size for stratum in strata)
-    mean, ends = 0.0, np.zeros((2, INTERVAL_DRAWS))
-    for stratum in (stratum for stratum in strata if stratum.size):
-        values, counts = np.unique(stratum.recalls, return_counts=True)
-        shares = rng.dirichlet(np.append(counts, 1), INTERVAL_DRAWS)
-        # One row is always in doubt, or a few left out would give an interval of no width.
-        doubted = int(stratum.size > len(stratum.rows))
-        unseen = rng.multinomial(stratum.size - len(stratum.rows) - doubted, shares)
-        mean += stratum.recalls.mean() * stratum.size
-        ends += stratum.recalls.sum() + unseen[:, :-1] @ values
-        ends[1] += unseen[:, -1] + doubted
-    low, high = min(mean, np.quantile(ends[0], 0.025)), max(mean, np.quantile(ends[1], 0.975))
-    return Recall(mean=float(mean / total), low=float(low / total), high=float(high / total))
+    links = subject.links
+    edges, own = links.edges(rows), subject.own_ids(rows)
+    room = np.full(len(rows), least_k)
+    if links.lengths is not None:
+        room = np.maximum(room, links.lengths[rows] - (edges == own).any(axis=1))
+    k, found = np.clip(room, 1, subject.most_neighbors), others(edges, own[:, 0])
+    truth = true_neighbors(scorer, rows, int(k.max()), subject.deleted, progress)
+    recalls = _hit_shares(scorer, rows, found, truth, k)
+    if not room.all():
+        radius = scorer.scores(rows, found).max(where=found != NONE, initial=-np.inf)
+        is_alone = scorer.base.tie_limits(scorer.scores(rows, truth[:, :1])[:, 0]) >= radius
+        recalls = np.where(room == 0, is_alone, recalls)
+    return recalls
 
 
-def _hit_shares(
-    subject: Subject, space: Space, rows: Array, ids: Array, k: Array, progress: Progress
-) -> Array:
-    best = best_scores(space, rows, int(k.max()), subject.deleted, progress)
-    limits = space.with_ties(best[np.arange(len(rows)), k - 1])
-    hits = (ids != NONE) & (space.scores(rows, ids) <= limits[:, None])
+def search_recalls(subject: Subject, scorer: Scorer, rows: Array, progress: Progress) -> Array:
+    """An index is searched with its library's arithmetic. The truth is exact in any case."""
+    k = min(SEARCH_K, subject.most_neighbors)
+    found = search(subject, scorer, rows, index_scorer(subject, scorer))[:, :k]
+    truth = true_neighbors(scorer, rows, k, subject.deleted, progress)
+    return _hit_shares(scorer, rows, found, truth, np.full(len(rows), k))
+
+
+def index_scorer(subject: Subject, scorer: Scorer) -> IndexScorer | None:
+    """The arithmetic of the subject's own library, if it is an index that holds the vectors."""
+    graph, vectors = subject.graph, subject.pairing.index_vectors
+    if graph.kind != "search" or vectors is None:
+        return None
+    return IndexScorer(scorer, graph.format, vectors, graph.index_metric)
+
+
+def compressed_scorer(subject: Subject, scorer: Scorer) -> IndexScorer | None:
+    """The same for an index that holds only a quantised or transformed form of the data."""
+    graph, compression = subject.graph, subject.graph.compression
+    if compression is None or subject.pairing.index_vectors is not None:
+        return None
+    decoded, transform = compression.decoded, compression.transform
+    return IndexScorer(scorer, graph.format, decoded, graph.index_metric, transform)
+
+
+def arithmetic_losses(subject: Subject, scorer: Scorer, rows: Array, index: IndexScorer) -> Array:
+    """For each row, the recall that a search loses by computing as `index` does.
+
+    The best rows that this search and an exact one find stand in for the truth. That spares a pass
+    over the data, and cancels the luck that either search has among ties.
+    """
+    k = min(SEARCH_K, subject.most_neighbors)
+    answers = [search(subject, scorer, rows, each)[:, :k] for each in (None, index)]
+    pooled = distinct(np.hstack(answers))
+    best = np.take_along_axis(pooled, np.argsort(scorer.scores(rows, pooled))[:, :k], axis=1)
+    exact, rounded = (
+        _hit_shares(scorer, rows, ids, best, np.full(len(rows), k)) for ids in answers
+    )
+    return exact - rounded
+
+
+def _hit_shares(scorer: Scorer, rows: Array, found: Array, truth: Array, k: Array) -> Array:
+    """A found row is a hit if it is among the k of `truth`, or ties with one that it displaced."""
+    each, ranks, scores = (
+        np.arange(len(rows)),
+        np.arange(truth.shape[1]),
+        scorer.scores(rows, found),
+    )
+    limits = scorer.base.tie_limits(scorer.scores(rows, truth[each, k - 1, None]))
+    is_missed = (ranks < k[:, None]) & (truth != NONE) & ~is_among(truth, found)
+    farthest_missed = truth[each, np.where(is_missed, ranks, 0).max(axis=1)]
+    hits = (found != NONE) & (scores <= limits)
+    hits |= scorer.is_as_near(rows, found, scores, rivals=farthest_missed)
     return np.minimum(hits.sum(axis=1), k) / k
-
-
-def _outlying(space: Space) -> Array:
-    """Rows far from the centre: past Tukey's outer fence, and at twice the usual distance."""
-    centre = space.centre()
-
-    def measure(rows: slice) -> Array:
-        return np.linalg.norm(space.points(rows) - centre, axis=1)
-
-    radii = np.concatenate(each_block(measure, spans(space.n, CACHED_VALUES // space.dimensions)))
-    lower, middle, upper = np.quantile(radii, [0.25, 0.5, 0.75])
-    return radii > max(upper + 3 * (upper - lower), 2 * middle)

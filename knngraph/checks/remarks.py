@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.checks.conventions import UNRELATED_ERROR
-from knngraph.checks.distances import OUR_FORMS
-from knngraph.checks.examination import Examination
-from knngraph.checks.faults import ONE_BASED, counted, describe_unreachable
+from knngraph.checks.examination import Examination, Topology
+from knngraph.checks.faults import ONE_BASED, describe_empty_rows, describe_unreachable
+from knngraph.checks.row_lengths import neighbor_counts
+from knngraph.checks.sampling import worst_rows
+from knngraph.checks.subject import Subject
+from knngraph.checks.wording import counted
 from knngraph.data.arrays import Array
 
 HUB_FACTOR = 5
-"""A hub has more than this many times the mean in-degree."""
+"""A hub has more than this many times the mean in-degree, which chance alone hardly gives."""
+NOTABLE_LOSS = 0.01
+"""A smaller loss of recall to an index's arithmetic is not worth the user's attention."""
 
 
 class Remark(NamedTuple):
@@ -23,7 +27,7 @@ class Remark(NamedTuple):
 
 def name_conventions(exam: Examination) -> Iterator[Remark]:
     subject, conventions = exam.subject, exam.conventions
-    form, lengths, labels = conventions.form, subject.links.lengths, subject.graph.labels
+    scorer, fit = conventions.scorer, conventions.values
     if conventions.includes_self:
         holders = np.count_nonzero(exam.scan.rows["self_edge"])
         yield Remark(
@@ -31,45 +35,65 @@ def name_conventions(exam: Examination) -> Iterator[Remark]:
             f"Rows hold their own id ({holders:,} of {subject.n:,}), as in scikit-learn, UMAP and "
             "faiss. It does not count as a neighbour.",
         )
-    if form and conventions.form_error < UNRELATED_ERROR:
-        if form is not OUR_FORMS[form.metric]:
-            yield Remark("values", f"The values are {form.name}, and were checked as such.")
+    if scorer and fit and fit.is_related:
+        if fit.convention is not scorer.base.conventions[0]:
+            name = fit.convention.name
+            yield Remark("values", f"The values are {name}, and were checked as such.")
     elif conventions.falling:
         yield Remark("values", "The values fall along each row, so they are read as similarities.")
-    if conventions.space and subject.metric is None:
-        metric = conventions.space.metric
-        yield Remark("metric", f"No metric was given, and {metric} fits best. --metric sets it.")
+    if scorer and subject.metric is None:
+        yield Remark(
+            "metric", f"No metric was given, and {scorer.metric} fits best. --metric sets it."
+        )
+    yield from _name_layout(subject)
+
+
+def _name_layout(subject: Subject) -> Iterator[Remark]:
+    graph, lengths = subject.graph, subject.links.lengths
+    if subject.pairing.assumption:
+        yield Remark("vector_type", subject.pairing.assumption)
+    if graph.leading_columns:
+        yield Remark("leading_columns", describe_leading_columns(subject))
     if lengths is not None and lengths.min() < lengths.max():
         yield Remark("unequal_rows", f"Rows hold {lengths.min():,} to {lengths.max():,} entries.")
-    if labels is not None and not np.array_equal(labels, np.arange(subject.n)):
+    if graph.labels is not None and not np.array_equal(graph.labels, np.arange(subject.n)):
         yield Remark("labels", "Labels differ from positions. Rows are named by label here.")
     if subject.kind == "search" and subject.layers:
         layers = counted(len(subject.layers), "upper layer")
         yield Remark("search_start", f"A search descends from the entry point through {layers}.")
-    elif subject.kind == "search" and subject.entry_point is None:
+    elif subject.kind == "search" and subject.start_rows is None:
         yield Remark("search_start", "There is no entry point, so searches start at random rows.")
 
 
+def describe_leading_columns(subject: Subject) -> str:
+    return (
+        f"The graph is of the first {subject.graph.leading_columns} columns of its data, as "
+        "under scanpy's n_pcs. Only those leading columns were used."
+    )
+
+
 def gather_statistics(exam: Examination) -> dict[str, float]:
-    in_degree = exam.scan.in_degree
-    statistics = {
-        "mean_in_degree": float(in_degree.mean()),
-        "max_in_degree": int(in_degree.max()),
-        "no_incoming_edge": int(np.count_nonzero(in_degree == 0)),
-        "hubs": int(np.count_nonzero(in_degree > HUB_FACTOR * in_degree.mean())),
-        "mutual_share": exam.mutual_share,
-    }
-    if exam.components:
-        statistics["components"] = len(exam.components.pieces)
-        statistics["strong_components"] = exam.components.between.shape[0]
-    if exam.unreachable is not None:
-        statistics["unreachable"] = int(np.count_nonzero(exam.unreachable))
+    in_degree, topology = exam.scan.in_degree, exam.topology
+    statistics: dict[str, float] = {}
+    if topology:
+        statistics["mean_in_degree"] = float(in_degree.mean())
+        statistics["max_in_degree"] = int(in_degree.max())
+        statistics["no_incoming_edge"] = int(np.count_nonzero(in_degree == 0))
+        statistics["hubs"] = len(_hubs(in_degree))
+        statistics["mutual_share"] = topology.mutual_share
+    if topology and topology.components:
+        statistics["components"] = len(topology.components.pieces)
+        statistics["strong_components"] = topology.components.between.shape[0]
+    if topology and topology.unreachable is not None:
+        statistics["unreachable"] = int(np.count_nonzero(topology.unreachable))
     if exam.surveyed:
         statistics["duplicate_rows"] = exam.surveyed.duplicate_rows
         statistics["zero_rows"] = int(np.count_nonzero(exam.surveyed.lengths == 0))
     if exam.sample:
         statistics["sampled_rows"] = len(exam.sample.rows)
         statistics["outlying_rows"] = exam.sample.outlying.size
+    if exam.compression_loss is not None:
+        statistics["compression_loss"] = exam.compression_loss
     return statistics
 
 
@@ -77,21 +101,45 @@ def observe(exam: Examination, faults: dict[str, int]) -> Iterator[Remark]:
     yield from (Remark("file", note) for note in exam.subject.graph.notes)
     if exam.is_one_based and not faults["out_of_range"]:
         yield Remark("one_based", ONE_BASED)
-    yield from _observe_edges(exam)
-    if exam.unreachable is not None and exam.unreachable.any() and not faults["unreachable"]:
-        rows = np.flatnonzero(exam.unreachable)
-        yield Remark("unreachable", describe_unreachable(exam, len(rows)), rows)
+    yield from _observe_lengths(exam, faults)
+    if topology := exam.topology:
+        yield from _observe_edges(exam.scan.in_degree, topology)
+        stranded = topology.unreachable
+        if stranded is not None and stranded.any() and not faults["unreachable"]:
+            rows = np.flatnonzero(stranded)
+            yield Remark("unreachable", describe_unreachable(exam, len(rows)), rows)
     yield from _observe_data(exam)
+    yield from _observe_recall(exam)
 
 
-def _observe_edges(exam: Examination) -> Iterator[Remark]:
-    in_degree, components = exam.scan.in_degree, exam.components
+def _observe_lengths(exam: Examination, faults: dict[str, int]) -> Iterator[Remark]:
+    subject, scan, k = exam.subject, exam.scan, exam.lengths.k
+    if scan.counts["empty_row"] and not faults["empty_row"]:
+        excuse = " That is usual for a search within a radius." if subject.kind == "knn" else ""
+        rows = np.flatnonzero(scan.rows["empty_row"])
+        yield Remark("empty_row", describe_empty_rows(exam) + excuse, rows)
+    if subject.links.lengths is not None and subject.kind == "knn":
+        counts = neighbor_counts(subject, scan)
+        if len(rows := np.flatnonzero((counts > 0) & (counts < min(k, subject.most_neighbors)))):
+            yield Remark(
+                "short_rows",
+                f"Fewer than k = {k:,} neighbours are given for {counted(len(rows), 'row')}. The "
+                "missing ones count against the recall.",
+                rows,
+            )
+
+
+def _hubs(in_degree: Array) -> Array:
+    return np.flatnonzero(in_degree > HUB_FACTOR * in_degree.mean())
+
+
+def _observe_edges(in_degree: Array, topology: Topology) -> Iterator[Remark]:
     low, middle, high = np.quantile(in_degree, [0.01, 0.5, 0.99], method="nearest")
     yield Remark(
         "in_degree",
         f"Median {middle:,}, largest {in_degree.max():,}; 98% of rows have {low:,} to {high:,}.",
     )
-    if len(hubs := np.flatnonzero(in_degree > HUB_FACTOR * in_degree.mean())):
+    if len(hubs := _hubs(in_degree)):
         share = in_degree[hubs].sum() / in_degree.sum()
         yield Remark(
             "hubs",
@@ -103,8 +151,8 @@ def _observe_edges(exam: Examination) -> Iterator[Remark]:
         yield Remark(
             "no_incoming_edge", f"No edge leads to {counted(len(orphans), 'row')}.", orphans
         )
-    yield Remark("mutual_edges", f"About {exam.mutual_share:.0%} of the edges go both ways.")
-    if components is None:
+    yield Remark("mutual_edges", f"About {topology.mutual_share:.0%} of the edges go both ways.")
+    if (components := topology.components) is None:
         yield Remark("components", "Not counted in a graph this large.")
     else:
         strong = np.bincount(components.labels)
@@ -121,7 +169,7 @@ def _pieces(sizes: Array, noun: str) -> str:
 
 
 def _observe_data(exam: Examination) -> Iterator[Remark]:
-    subject, surveyed, sample = exam.subject, exam.surveyed, exam.sample
+    subject, surveyed = exam.subject, exam.surveyed
     if subject.deleted is not None:
         rows = np.flatnonzero(subject.deleted)
         yield Remark("deleted_rows", f"{counted(len(rows), 'row')} deleted, and not sought.", rows)
@@ -138,11 +186,36 @@ def _observe_data(exam: Examination) -> Iterator[Remark]:
         yield Remark("duplicate_rows", f"The data has {copies} equal to an earlier one.")
     if len(zeros := np.flatnonzero(surveyed.lengths == 0)):
         yield Remark("zero_rows", f"The data has {counted(len(zeros), 'row')} of zeros.", zeros)
-    if sample and sample.outlying.size:
+
+
+def _observe_recall(exam: Examination) -> Iterator[Remark]:
+    subject, sample, scorer = exam.subject, exam.sample, exam.conventions.scorer
+    if sample is None or scorer is None:
+        return
+    if exam.compression_loss is not None:
+        yield Remark(
+            "compression",
+            "The index quantises or transforms its vectors. The search recall is that of its graph "
+            "with the data's own vectors. With those that it holds, recall is about "
+            f"{max(0, sample.mean - exam.compression_loss):.2f}.",
+        )
+    elif subject.graph.format == "faiss" and subject.pairing.index_vectors is None:
+        yield Remark(
+            "not_checked",
+            "The audit cannot imitate how this index compares vectors. The search recall is that "
+            "of its graph with the data's own vectors, and faiss's may be lower.",
+        )
+    if exam.arithmetic_loss > NOTABLE_LOSS:
+        yield Remark(
+            "index_arithmetic",
+            f"Searches lose about {exam.arithmetic_loss:.2f} of recall because the library "
+            f"computes in float32. No graph can win that back. {scorer.base.float32_advice}",
+        )
+    if sample.outlying.size:
         far = counted(sample.outlying.size, "row")
         yield Remark("outlying_rows", f"The data has {far} far from the rest, sampled apart.")
-    if sample and sample.recalls.min() < 1:
-        rows, recalls = sample.worst()
+    if sample.recalls.min() < 1:
+        rows, recalls = worst_rows(sample)
         yield Remark(
             "worst_rows",
             f"{len(rows):,} of {counted(len(sample.rows), 'sampled row')} missed a neighbour. "

@@ -4,7 +4,8 @@ import textwrap
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, NotRequired, TypedDict
 
-from knngraph.checks.recall import SEARCH_K, Recall
+from knngraph.checks.recall import SEARCH_K
+from knngraph.checks.sampling import Recall
 from knngraph.checks.search import BEAM
 from knngraph.settings import Kind, MetricName
 
@@ -15,6 +16,9 @@ HEADINGS: dict[Category, str] = {
     "observation": "Observations",
 }
 ROWS_IN_TEXT = 10
+"""This many row numbers fit on one line."""
+LINE_WIDTH = 100
+"""The text is wrapped to suit a terminal."""
 
 
 class Finding(TypedDict):
@@ -43,6 +47,8 @@ class Report:
     outlying_recall: Recall | None
     findings: list[Finding]
     statistics: dict[str, float]
+    base_rows: int | None = None
+    """For the answers to queries, how many rows they were chosen from."""
 
     def to_dict(self) -> dict[str, Any]:
         """What `knngraph audit --json` prints: the fields that are not None."""
@@ -68,6 +74,9 @@ def verdict(report: Report) -> str:
 def outline(report: Report) -> str:
     kind = "kNN" if report.kind == "knn" else "search"
     metric = f", {report.metric}" if report.metric else ""
+    if report.base_rows is not None:
+        shape = f"{report.rows:,} queries x {report.degree:,}"
+        return f"the answers to {shape}, from {report.base_rows:,} rows{metric}"
     return f"a {kind} graph of {report.rows:,} rows x {report.degree:,}{metric}"
 
 
@@ -96,5 +105,5 @@ def details(finding: Finding, most_rows: int) -> list[tuple[str, str]]:
 
 def _wrap(text: str, indent: str) -> list[str]:
     return textwrap.wrap(
-        text, 100, initial_indent=indent, subsequent_indent="      ", break_on_hyphens=False
+        text, LINE_WIDTH, initial_indent=indent, subsequent_indent=" " * 6, break_on_hyphens=False
     )

@@ -6,26 +6,33 @@ from functools import partial
 
 import numpy as np
 
-from knngraph.checks.blocks import each_block
+from knngraph.checks.blocks import each_block, pick_rows
 from knngraph.checks.conventions import Conventions
-from knngraph.checks.distances import Form, is_filler, is_wrong
+from knngraph.checks.distances import ValueCheck, is_filler, least_scale
 from knngraph.checks.edges import BLOCK_EDGES, disorder, repeats
 from knngraph.checks.links import NONE
-from knngraph.checks.space import Space
-from knngraph.checks.subject import Subject, pick_rows
+from knngraph.checks.metrics import METRICS, ValueConvention
+from knngraph.checks.scorer import Scorer
+from knngraph.checks.subject import Subject
 from knngraph.data.arrays import Array, spans
 from knngraph.progress import Progress
 
 SORTED_EDGES = 1 << 22
 """Counting ids is quicker in rising order, given enough of them to be close together."""
+COMPARED_EDGES = 1 << 16
+"""Distances are recomputed in blocks this small, so that a small graph still uses every thread."""
 MOST_STRAY_IDS = 64
+"""How many different ids out of range are counted in a block. Libraries pad with one or two."""
 MOST_COMPARED_VALUES = 10**10
-"""Past this many edges x dimensions, only a sample of the distances is recomputed."""
+"""Past this many edges x dimensions, about ten seconds' work, only a sample is recomputed."""
 
 
 class RowScan:
-    """`counts` (of entries) and `rows` (marked) are by check, but that `bad_distance` is kept as
-    `filler_distance` and `wrong_distance`, and `self_edge` is counted whatever the convention."""
+    """`counts` gives the entries that fail each check, and `rows` marks their rows.
+
+    `bad_distance` is kept in two parts, `filler_distance` and `wrong_distance`. `self_edge` and
+    `empty_row` are recorded even where they are no fault.
+    """
 
     def __init__(self, subject: Subject, conventions: Conventions, progress: Progress) -> None:
         self._subject, self._conventions, self._progress = subject, conventions, progress
@@ -38,8 +45,8 @@ class RowScan:
         self.is_ordered = subject.distances is not None and (
             subject.is_ours or (subject.kind == "knn" and subject.graph.ordered)
         )
-        self._incoming = np.zeros(n + 1, np.int32)  # NONE counts in the last place
-        self.in_degree = self._incoming[:n]
+        self._incoming = np.zeros(links.n + 1, np.int32)  # NONE counts in the last place.
+        self.in_degree = self._incoming[:-1]
 
         progress.stage("rows", n)
         each_block(self._scan, links.blocks(SORTED_EDGES))
@@ -47,13 +54,13 @@ class RowScan:
             self._mark("out_of_range", layer.members, layer.read(slice(None))[1])
 
         self.compared_rows = 0
-        if conventions.form and conventions.space:
-            affordable = MOST_COMPARED_VALUES // (links.width * conventions.space.dimensions)
-            rows = pick_rows(n, affordable)
+        if conventions.values and (scorer := conventions.scorer):
+            rows = pick_rows(n, MOST_COMPARED_VALUES // (links.width * scorer.base.dimensions))
             self.compared_rows = len(rows)
             progress.stage("distances", len(rows))
-            parts = spans(len(rows), BLOCK_EDGES // 8 // links.width)
-            compare = partial(self._compare, conventions.form, conventions.space)
+            parts = spans(len(rows), COMPARED_EDGES // links.width)
+            convention = conventions.values.convention
+            compare = partial(self._compare, convention, scorer, least_scale(scorer))
             each_block(compare, (rows[part] for part in parts))
 
     def _scan(self, block: slice) -> None:
@@ -61,13 +68,17 @@ class RowScan:
         for part in spans(block.stop - block.start, BLOCK_EDGES // links.width):
             rows = slice(block.start + part.start, block.start + part.stop)
             edges, stray = links.read(rows)
-            own = edges == np.arange(rows.start, rows.stop, dtype=np.int32)[:, None]
+            own = edges == self._subject.own_ids(np.arange(rows.start, rows.stop, dtype=np.int32))
             if self._mark("out_of_range", rows, stray):
                 self._count_strays(links.neighbors[rows], stray)
             if self._subject.distances is not None:
                 self._scan_values(rows, edges, self._subject.distances[rows])
             self._mark("repeated_id", rows, repeats(edges, links.n))
-            targets.append(edges[~own] if self._mark("self_edge", rows, own) else edges.ravel())
+            holds_self = self._mark("self_edge", rows, own)
+            if holds_self or links.lengths is not None:
+                leads_away = stray | ((edges != NONE) & ~own)
+                self._mark("empty_row", rows, ~leads_away.any(axis=1, keepdims=True))
+            targets.append(edges[~own] if holds_self else edges.ravel())
         ordered = np.concatenate(targets)
         ordered.sort()
         with self._lock:
@@ -77,8 +88,9 @@ class RowScan:
     def _scan_values(self, rows: slice, edges: Array, values: Array) -> None:
         is_edge, filler = edges != NONE, is_filler(values)
         self._mark("filler_distance", rows, is_edge & filler)
-        is_unsigned = self._subject.is_ours and self._subject.metric != "inner-product"
-        if is_unsigned and self._conventions.form is None:  # all that shows without vectors
+        metric = self._subject.metric
+        is_unsigned = self._subject.is_ours and metric and METRICS[metric].is_distance
+        if is_unsigned and self._conventions.values is None:  # Without vectors, only a sign shows.
             self._mark("wrong_distance", rows, is_edge & ~filler & (values < 0))
         if self.is_ordered:
             if self._subject.is_ours:
@@ -90,13 +102,13 @@ class RowScan:
             real = is_edge & ~filler
             self._mark("unsorted", rows, wrong_way & real[:, :-1] & real[:, 1:])
 
-    def _compare(self, form: Form, space: Space, rows: Array) -> None:
+    def _compare(
+        self, convention: ValueConvention, scorer: Scorer, scale: float, rows: Array
+    ) -> None:
         subject = self._subject
         assert subject.distances is not None
-        edges = subject.links.edges(rows)
-        values, scores = subject.distances[rows], space.scores(rows, edges)
-        wrong = is_wrong(form, space, rows, edges, values, scores, strict=subject.is_ours)
-        self._mark("wrong_distance", rows, wrong)
+        check = ValueCheck(scorer, rows, subject.links.edges(rows), subject.distances[rows], scale)
+        self._mark("wrong_distance", rows, check.wrong(convention, subject.is_ours))
         with self._lock:
             self._progress.advance(len(rows))
 

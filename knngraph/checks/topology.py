@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.checks.blocks import each_block
+from knngraph.checks.blocks import each_block, pick_rows
 from knngraph.checks.edges import BLOCK_EDGES
 from knngraph.checks.links import NONE, Links, distinct, others
-from knngraph.checks.subject import Subject, pick_rows
+from knngraph.checks.subject import Subject
 from knngraph.data.arrays import Array, spans
 
 THIN_WIDTH = 4
+"""This many edges of each row already join most rows of a sound graph into one component."""
 MOST_JOINS = 1 << 24
+"""More edges between components than this would take hundreds of megabytes to hold."""
 SAMPLED_EDGES = 1 << 16
+"""The share of mutual edges among this many is right to about a percent."""
 RANDOM_SOURCES = 4096
+"""Stands for the random starts of many searches, in a graph with no entry point."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ def _thinned(links: Links) -> Any:
         columns = np.atleast_2d(last * np.arange(THIN_WIDTH) // (THIN_WIDTH - 1))
         return distinct(np.take_along_axis(links.edges(rows), columns, axis=1))
 
-    edges = np.vstack(each_block(pick, links.blocks()))  # SciPy's search must not meet a repeat
+    edges = np.vstack(each_block(pick, links.blocks()))  # SciPy's search must not meet a repeat.
     targets = edges[edges != NONE]
     starts = np.append(0, np.cumsum(np.count_nonzero(edges != NONE, axis=1))).astype(np.int32)
     return csr_array((np.broadcast_to(1.0, len(targets)), targets, starts), (links.n, links.n))
@@ -85,12 +89,11 @@ def find_unreachable(subject: Subject, components: Components | None) -> Array:
     """Marks the rows that a search cannot come to, however long it goes on."""
     if subject.has_lost_its_entry:
         return subject.live_rows()
-    if subject.entry_point is None:
+    sources = subject.start_rows
+    if sources is None:
         # A random start may land anywhere, but only luck lands on a row that no edge leads to.
         sources = subject.links.edges(pick_rows(subject.n, RANDOM_SOURCES))
         sources = sources[sources != NONE]
-    else:
-        sources = np.array([subject.entry_point])
     for layer in reversed(subject.layers):
         sources = np.flatnonzero(layer.reach(sources))
     if components is None or not len(sources):
@@ -102,12 +105,18 @@ def find_unreachable(subject: Subject, components: Components | None) -> Array:
     return subject.live_rows() & np.isinf(hops)[components.labels]
 
 
-def mutual_share(links: Links, first_id: int = 0) -> float:
-    """The share of a sample of edges whose reverse is an edge too."""
+def mutual_share(links: Links, first_id: int = 0, into: Array | None = None) -> float:
+    """The share of a sample of edges whose reverse is an edge too.
+
+    `first_id` is the id of row 0. With `into`, only edges to the rows that it marks are counted.
+    """
     rows = pick_rows(links.n, max(1, SAMPLED_EDGES // links.width))
     targets = links.edges(rows) - first_id
-    row, column = np.nonzero((targets >= 0) & (targets != rows[:, None]))
-    order = np.argsort(targets[row, column])  # so that a compressed file is read once
+    is_counted = (targets >= 0) & (targets != rows[:, None])
+    if into is not None:
+        is_counted &= into[np.maximum(targets, 0)]
+    row, column = np.nonzero(is_counted)
+    order = np.argsort(targets[row, column])  # A compressed file is then read only once.
     sources, targets = rows[row][order] + first_id, targets[row, column][order]
     mutual = sum(
         np.count_nonzero((links.edges(targets[part]) == sources[part, None]).any(axis=1))

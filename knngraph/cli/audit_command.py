@@ -13,6 +13,15 @@ from knngraph.cli.options import FILE, json_option, source_options
 @click.argument("graph", type=FILE)
 @source_options
 @click.option(
+    "--against",
+    type=FILE,
+    metavar="BASE",
+    help="The rows that were searched, if GRAPH holds the answers to the queries in --data.",
+)
+@click.option(
+    "--against-key", metavar="NAME", help="The array of vectors in BASE.  [default: that of --key]"
+)
+@click.option(
     "--min-recall",
     type=float,
     metavar="R",
@@ -26,6 +35,7 @@ from knngraph.cli.options import FILE, json_option, source_options
 def audit_command(
     graph: Path,
     data: Path | None,
+    against: Path | None,
     min_recall: float | None,
     samples: int,
     as_json: bool,
@@ -36,6 +46,9 @@ def audit_command(
 
     Every row's ids are checked. With --data, or an index that holds its vectors, so are the
     distances, and recall is measured against exact answers. Exits with 1 if there are faults.
+
+    With --against, GRAPH is a search's answers to the queries in --data, and its ids are rows of
+    BASE.
     """
     from knngraph.cli.terminal import terminal_progress
     from knngraph.jobs.audit import audit_subject
@@ -43,8 +56,8 @@ def audit_command(
 
     with terminal_progress() as progress:
         progress.stage("read")
-        subject = open_subject(graph, data, **source)
-        report = audit_subject(subject, graph, data, min_recall, samples, html, progress)
+        subject = open_subject(graph, data, **source, against=against, progress=progress)
+        report = audit_subject(subject, (graph, data, against), min_recall, samples, html, progress)
     click.echo(json.dumps(report.to_dict(), indent=2) if as_json else report)
     if not report.passed:
         raise SystemExit(1)

@@ -10,6 +10,9 @@ from knngraph.cli.options import FILE, json_option, output_option, source_option
 from knngraph.formats.output import check_output
 from knngraph.formats.table import check_graph_name
 
+MODEST_RECALL = 0.9
+"""Below this, a new build would be clearly better than the repaired graph."""
+
 
 @click.command("repair")
 @click.argument("graph", type=FILE)
@@ -34,7 +37,8 @@ def repair_command(
 
     with terminal_progress() as progress:
         progress.stage("read")
-        mended = repair_subject(open_subject(graph, data, **source), progress)
+        subject = open_subject(graph, data, **source, progress=progress)
+        mended = repair_subject(subject, progress)
         progress.stage("write")
         mended.save(output)
     summary = mended.summary
@@ -47,5 +51,5 @@ def repair_command(
         click.echo(f"  {change}")
     recall = summary[f"{mended.kind}_recall"]
     click.echo(f"It passes the audit, with recall {describe_recall(recall)}.")
-    if recall["mean"] < 0.9:
+    if recall["mean"] < MODEST_RECALL:
         click.echo("For a higher recall, make a new graph with `knngraph build`.")

@@ -17,6 +17,7 @@ METRICS: dict[int, MetricName] = {0: "euclidean", 1: "euclidean", 2: "cosine", 6
 HAS_VECTORS, HAS_LABELS = 1, 2
 DENSE = 2
 LONGEST_HEADER = 256
+"""cuVS pads the header of a record to 64 or 128 bytes, so this many always hold it."""
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:

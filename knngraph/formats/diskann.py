@@ -1,5 +1,7 @@
-"""The in-memory graph of DiskANN (Vamana), with the vectors in `<name>.data` beside it."""
+"""The in-memory graph of DiskANN (Vamana), with `<name>.data` and `<name>.tags` beside it."""
 
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,8 @@ from knngraph.formats.ragged import counted_rows, padded_rows
 from knngraph.formats.stored import StoredGraph
 
 HEADER = np.dtype([("size", "<u8"), ("degree", "<u4"), ("start", "<u4"), ("frozen", "<u8")])
+VECTOR_TYPES = ("<f4", "<f2", "u1", "i1")
+TAG_TYPES = ("<u4", "<u8")
 
 
 def read_graph(path: Path, key: str | None) -> StoredGraph:
@@ -22,23 +26,62 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
             )
         words = map_next(file, "<u4", (size - HEADER.itemsize) // 4)
     starts, lengths = counted_rows(words)
-    note = f"Its last {frozen:,} rows are frozen start points, which are not rows of the data."
-    return StoredGraph(
-        "diskann",
-        padded_rows(words, starts, lengths),
-        lengths=lengths,
-        kind="search",
-        entry_point=start,
-        vectors=_float_vectors(path.with_name(path.name + ".data"), len(starts)),
-        notes=(note,) if frozen else (),
+    if frozen:
+        graph = _without_frozen_points(words, starts, start, frozen)
+    else:
+        rows = padded_rows(words, starts, lengths)
+        graph = StoredGraph("diskann", rows, lengths=lengths, kind="search", entry_point=start)
+
+    n = len(starts) - frozen
+    vectors = [each[:n] for each in _read_beside(path, ".data", len(starts), VECTOR_TYPES)]
+    tags = _read_beside(path, ".tags", len(starts), TAG_TYPES)
+    return replace(
+        graph,
+        labels=tags[0][:n, 0] if tags else None,
+        vectors=vectors[0] if len(vectors) == 1 else None,
+        possible_vectors=tuple(vectors) if len(vectors) > 1 else (),
     )
 
 
-def _float_vectors(path: Path, n: int) -> Array | None:
-    """Only the size tells the type, and it cannot tell int8 from uint8, so those are left out."""
-    try:
-        with path.open("rb") as file:
-            rows, columns = read_shape(file, 4)
-            return map_next(file, "<f4", rows, columns) if rows == n else None
-    except (OSError, DamagedFile):
-        return None
+def _without_frozen_points(words: Array, starts: Array, start: int, frozen: int) -> StoredGraph:
+    """The last rows of the file may be frozen points, which only serve to start a search.
+
+    A search follows their edges first, and never returns them. So it finds the same rows if it
+    starts where those edges lead, and edges back to a frozen point can be dropped.
+    """
+    n = len(starts) - frozen
+    if n < 1:
+        raise DamagedFile(f"it has {frozen:,} frozen points and only {len(starts):,} rows")
+    is_dropped = (words >= n) & (words < n + frozen)
+    is_dropped[starts - 1] = True  # These words are the lengths of the rows.
+    dropped, ids = np.flatnonzero(is_dropped), words[~is_dropped]
+    bounds = np.append(starts - np.searchsorted(dropped, starts), len(ids))
+    lengths, start_rows = np.diff(bounds)[:n], ids[bounds[n] :]
+    if not n <= start < n + frozen:
+        start_rows = np.append(start_rows, start)
+    return StoredGraph(
+        "diskann",
+        padded_rows(ids, bounds[:n], lengths),
+        lengths=lengths,
+        kind="search",
+        start_rows=np.unique(start_rows).astype(np.int64),
+        frozen_points=frozen,
+        notes=(
+            f"The file ends in frozen start points ({frozen:,}), which are not rows of the data. "
+            "Searches start from their edges, and they are not counted here.",
+        ),
+    )
+
+
+def _read_beside(path: Path, suffix: str, rows: int, types: tuple[str, ...]) -> list[Array]:
+    """The matrix in a file beside the graph, read as each of `types` that fits the file's size.
+
+    The graph can be audited without these files, so one that is missing or unfit is left out.
+    """
+    readings = []
+    for dtype in map(np.dtype, types):
+        with suppress(OSError, DamagedFile), path.with_name(path.name + suffix).open("rb") as file:
+            shape = read_shape(file, dtype.itemsize)
+            if shape[0] == rows and shape[1]:
+                readings.append(map_next(file, dtype, *shape))
+    return readings

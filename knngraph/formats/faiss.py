@@ -9,8 +9,9 @@ from knngraph.data.arrays import Array, spans
 from knngraph.errors import InputError
 from knngraph.formats.extras import import_extra
 from knngraph.formats.index_vectors import index_vectors
+from knngraph.formats.lazy import LazyArray
 from knngraph.formats.mapping import BLOCK_BYTES, DamagedFile
-from knngraph.formats.stored import Layer, StoredGraph
+from knngraph.formats.stored import Compression, Layer, StoredGraph
 from knngraph.settings import MetricName
 
 NO_LINK = -1
@@ -21,7 +22,7 @@ EF_SEARCH = 64
 def read_graph(path: Path, key: str | None) -> StoredGraph:
     faiss = import_extra("faiss", "faiss")
     index = owner = _read_index(faiss, path)  # `owner` keeps the wrapped indexes alive
-    labels = None
+    labels, is_refined = None, False
     transforms: list[Any] = []
     while isinstance(index, faiss.IndexIDMap | faiss.IndexPreTransform | faiss.IndexRefine):
         if isinstance(index, faiss.IndexIDMap):
@@ -29,6 +30,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         if isinstance(index, faiss.IndexPreTransform):
             steps = (index.chain.at(step) for step in range(index.chain.size()))
             transforms += map(faiss.downcast_VectorTransform, steps)
+        is_refined |= isinstance(index, faiss.IndexRefine)
         inner = index.base_index if isinstance(index, faiss.IndexRefine) else index.index
         index = faiss.downcast_index(inner)
     if not isinstance(index, faiss.IndexHNSW):
@@ -46,6 +48,7 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
     base, *upper = _layers(faiss, index.hnsw)
     storage = index.storage and faiss.downcast_index(index.storage)
     is_exact = metric and isinstance(storage, faiss.IndexFlat)
+    is_compressed = metric and storage and (transforms or not is_exact) and not is_refined
     starts_at_random = isinstance(index, faiss.IndexHNSWCagra) and index.base_level_only
     return StoredGraph(
         "faiss",
@@ -58,6 +61,8 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         upper_layers=() if starts_at_random else tuple(upper),
         labels=labels,
         vectors=storage.reconstruct_n(0, storage.ntotal) if is_exact else None,
+        compression=_compression(owner, storage, transforms) if is_compressed else None,
+        index_metric=metrics.get(index.metric_type),
         vectors_may_differ=bool(transforms),
     )
 
@@ -94,6 +99,21 @@ def _read_index(faiss: Any, path: Path) -> Any:
         raise DamagedFile(f"faiss says: {str(error).rpartition('failed: ')[2].strip()}") from error
     finally:
         faiss.set_deserialization_vector_byte_limit(limit)
+
+
+def _compression(owner: Any, storage: Any, transforms: list[Any]) -> Compression:
+    """faiss frees `storage` and `transforms` with `owner`, so the result holds on to that."""
+
+    def decode(rows: Any, keep_alive: Any = owner) -> Array:
+        ids = np.arange(*rows.indices(storage.ntotal)) if isinstance(rows, slice) else rows
+        return storage.reconstruct_batch(ids)
+
+    def transform(queries: Array) -> Array:
+        for step in transforms:
+            queries = step.apply(queries)
+        return queries
+
+    return Compression(LazyArray((storage.ntotal, storage.d), np.float32, decode), transform)
 
 
 def _layers(faiss: Any, hnsw: Any) -> list[Layer]:

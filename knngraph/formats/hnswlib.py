@@ -28,10 +28,14 @@ HEADER = np.dtype(
     ]
 )
 DELETED = 1
+VECTOR_TYPES = tuple(map(np.dtype, ("<f4", "<f2", "u1", "i1")))
+"""hnswlib's own bindings store float32, and cuVS the others too. The file does not say which."""
 MOST_LEVELS = 64
+"""Each level has at most half the rows of the one below, so more levels mean a damaged file."""
 NARROWEST = 8
 """Even a tiny graph leaves this much room for the links of items that are added later."""
 EF_CONSTRUCTION = 200
+"""hnswlib's default, which applies to the items that are added later."""
 NO_UPPER_LAYERS = (
     "Its header promises upper layers that its entry point lacks, as in cuVS's base-only export. "
     "Stock hnswlib crashes when it searches such a file."
@@ -53,6 +57,11 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
     entry_point = header["entry_point"]
     top = layers[-1].members if layers else range(n)
     lacks_layers = header["top_level"] > len(layers) or (entry_point < n and entry_point not in top)
+    readings = tuple(
+        records["vector"].view(dtype)
+        for dtype in VECTOR_TYPES
+        if vector_bytes % dtype.itemsize == 0
+    )
     return StoredGraph(
         "hnswlib",
         records["links"],
@@ -62,7 +71,8 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
         upper_layers=() if lacks_layers else layers,
         labels=records["label"],
         deleted=(records["flags"] & DELETED).astype(bool),
-        vectors=None if vector_bytes % 4 else records["vector"].view("<f4"),
+        vectors=None if vector_bytes % 4 else readings[0],
+        possible_vectors=readings,
         notes=(NO_UPPER_LAYERS,) if lacks_layers else (),
     )
 

@@ -11,8 +11,11 @@ from knngraph.formats.mapping import DamagedFile
 
 
 def padded_rows(flat: Array, starts: Array, lengths: Array) -> LazyArray:
-    """Row i is flat[starts[i] : starts[i] + lengths[i]], then zeros up to the longest row."""
-    columns = np.arange(lengths.max(initial=0))
+    """Row i is flat[starts[i] : starts[i] + lengths[i]], then zeros up to the longest row.
+
+    Even if all rows are empty there is one column, so that the audit can say what is wrong.
+    """
+    columns = np.arange(lengths.max(initial=1))
 
     def read(rows: Any) -> Array:
         held = columns < lengths[rows, None]

@@ -22,9 +22,10 @@ def dense_rows(layout: str, shape: tuple[int, ...], parts: Parts) -> LazyArray:
 
 
 def sparse_graph(layout: str, shape: tuple[int, ...], parts: Parts) -> StoredGraph:
-    if len(shape) != 2 or shape[0] != shape[1]:
-        raise InputError(f"its sparse matrix has shape {shape}. Give a graph, which is square.")
-    if layout == "csr":  # read as it is, so that a column out of range reaches the audit
+    """A graph is square. The answers to queries have a column for each row of the base."""
+    if len(shape) != 2:
+        raise InputError(f"its sparse array has shape {shape}. Give a matrix.")
+    if layout == "csr":  # It is read as it is, so that the audit sees a column out of range.
         data, indices, indptr = (np.asarray(parts[name]) for name in ("data", "indices", "indptr"))
     else:
         matrix = _checked_csr(layout, shape, parts)
@@ -39,6 +40,7 @@ def sparse_graph(layout: str, shape: tuple[int, ...], parts: Parts) -> StoredGra
         padded_rows(indices, starts, lengths),
         padded_rows(data, starts, lengths) if holds_distances else None,
         lengths,
+        base_rows=shape[1],
         ordered=False,
     )
 

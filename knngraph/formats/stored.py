@@ -1,5 +1,6 @@
 """A graph exactly as a file holds it: nothing cast, checked or mended."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +18,16 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class Compression:
+    """How an index that quantises or transforms its vectors compares a query with them."""
+
+    decoded: Array
+    """What stands in for each vector, by position."""
+    transform: Callable[[Array], Array]
+    """Brings float32 queries into the same coordinates."""
+
+
+@dataclass(frozen=True)
 class StoredGraph:
     """Any library's graph. Arrays may be memory-mapped or lazy, so read them in row slices."""
 
@@ -27,11 +38,20 @@ class StoredGraph:
     distances: Array | None = None
     lengths: Array | None = None
     """How many entries of each row are edges, in formats whose rows differ in length."""
+    recorded_k: int | None = None
+    """How many neighbours the file says that each row has, not counting the row itself."""
+    base_rows: int | None = None
+    """How many rows the ids choose from, where the format says so: a sparse matrix's columns."""
     kind: Kind | None = None
     metric: MetricName | None = None
     unsupported_metric: str | None = None
     """What the file names instead, such as "correlation"."""
     entry_point: int | None = None
+    start_rows: Array | None = None
+    """Where a search starts, in an index that has several such rows and no single entry point."""
+    frozen_points: int = 0
+    """How many start points the file has beyond the rows of the data. They are left out of every
+    array here, and the rows that they lead to are the `start_rows`."""
     upper_layers: tuple[Layer, ...] = ()
     """Lowest first."""
     labels: Array | None = None
@@ -39,6 +59,12 @@ class StoredGraph:
     deleted: Array | None = None
     vectors: Array | None = None
     """The vectors that an index carries, by position."""
+    possible_vectors: tuple[Array, ...] = ()
+    """Where the file does not record their type, the vectors read as each type that they may have.
+    `vectors` is then the first of these if one type is usual, and otherwise None."""
+    compression: Compression | None = None
+    index_metric: MetricName | None = None
+    """What the library computes between a query and a stored vector, if the file records it."""
     vectors_key: str | None = None
     """Their name in an .h5ad file."""
     vectors_may_differ: bool = False

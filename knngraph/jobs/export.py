@@ -10,7 +10,9 @@ from knngraph.formats import converters, h5ad, npz
 from knngraph.formats.extras import import_extra
 from knngraph.formats.stored import StoredGraph
 from knngraph.formats.table import format_module, identify
+from knngraph.jobs.index_check import check_arithmetic
 from knngraph.jobs.plain import as_plain
+from knngraph.jobs.sources import check_before_writing
 from knngraph.progress import Progress
 
 INDEXES = ("hnswlib", "faiss")
@@ -28,17 +30,20 @@ def export_graph(
     progress: Progress,
 ) -> StoredGraph:
     """Write the graph to `path`, and return it as it was written."""
+    check_before_writing(subject, progress)
     _check_purpose(subject, target, k)
     _check_means(subject, target, k, data)
-    if target in INDEXES:  # judge the graph as it will be searched: in one layer, from one row
-        subject.entry_point, subject.layers = subject.entry_point or 0, []
+    if target in INDEXES:  # The graph is judged as it will be searched.
+        subject.flatten()
     graph = _cut(as_plain(subject, progress), k)
+    if target in INDEXES:
+        check_arithmetic(subject, graph, target, progress)
 
     progress.stage("write")
     if target not in MATRICES:
         format_module(target).write_graph(path, graph)
         return graph
-    converters.require_true_distances(graph.metric, target)  # the audit may have inferred it
+    converters.require_true_distances(graph.metric, target)  # The audit may have inferred it.
     edges = graph.neighbors, graph.distances
     if target == "csr":
         npz.write_sparse(path, converters.sparse_rows(*converters.with_self(*edges)))
@@ -66,7 +71,7 @@ def _check_purpose(subject: Subject, target: str, k: int | None) -> None:
 def _check_means(subject: Subject, target: str, k: int | None, data: Path | None) -> None:
     if target == "h5ad" and not (data and identify(data) == "h5ad"):
         raise InputError("h5ad is written as a copy of the data. Pass the .h5ad file as --data.")
-    if data is None and subject.graph.vectors is None:
+    if subject.pairing.vectors is None:
         if target in INDEXES:
             raise InputError(f"{target} stores the vectors with the graph. Pass them as --data.")
         if not subject.is_ours and (target in MATRICES or (k and not subject.graph.ordered)):

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from knngraph.checks.edges import BLOCK_EDGES
-from knngraph.checks.examination import DEFAULT_SAMPLES, Examination, examine
+from knngraph.checks.examination import Examination
+from knngraph.checks.remarks import describe_leading_columns
 from knngraph.checks.structure import count_faults
 from knngraph.checks.subject import Subject
-from knngraph.checks.verdict import judge
+from knngraph.checks.verdict import assess
 from knngraph.data.arrays import Array, spans
 from knngraph.errors import AuditError, InputError
 from knngraph.formats.stored import StoredGraph
@@ -17,14 +18,12 @@ from knngraph.progress import Progress
 
 def as_plain(subject: Subject, progress: Progress) -> StoredGraph:
     """The graph with int32 ids, none a row's own, nearest first, and with its vectors if known."""
-    graph, pairing = subject.graph, subject.pairing
-    if pairing.mismatch:
-        raise InputError(f"{pairing.mismatch}. Pass the data that the graph was built from.")
-    if subject.is_ours:  # its recall was verified when it was built
+    graph, vectors = subject.graph, subject.pairing.vectors
+    if subject.is_ours:  # Its recall was verified when it was built.
         progress.stage("audit")
         neighbors, distances = np.asarray(graph.neighbors), np.asarray(graph.distances)
         _refuse_faults(count_faults(neighbors, distances, graph.entry_point))
-        return replace(graph, neighbors=neighbors, distances=distances, vectors=pairing.vectors)
+        return replace(graph, neighbors=neighbors, distances=distances, vectors=vectors)
 
     is_ragged = graph.lengths is not None and (graph.lengths < subject.links.width).any()
     is_relabelled = graph.labels is not None and (graph.labels != np.arange(subject.n)).any()
@@ -33,25 +32,24 @@ def as_plain(subject: Subject, progress: Progress) -> StoredGraph:
             "the graph has rows of unequal length, labels or deleted rows, which no export keeps. "
             "Make a plain graph of it with `knngraph repair`, and export that."
         )
-    exam = examine(subject, DEFAULT_SAMPLES, progress)
-    report = judge(exam)
+    exam, report = assess(subject, progress)
     _refuse_faults(report.faults)
     if report.search_recall:
         progress.notice(f"a search of this graph has recall {report.search_recall['mean']:.3f}")
-    if subject.links.width == exam.conventions.includes_self:
-        raise InputError("each row holds only itself. Give a graph with neighbours.")
+    if exam.subject.graph.leading_columns:
+        progress.notice(describe_leading_columns(exam.subject))
 
     progress.stage("convert")
     blocks = spans(subject.n, BLOCK_EDGES // subject.links.width)
     ids, values = zip(*(_plain_rows(exam, rows) for rows in blocks), strict=True)
     return replace(
-        graph,
+        exam.subject.graph,
         neighbors=np.concatenate(ids),
         distances=None if values[0] is None else np.concatenate(values),
         kind=subject.kind,
         metric=report.metric,
         entry_point=subject.entry_point,
-        vectors=pairing.vectors,
+        vectors=exam.subject.pairing.vectors,
     )
 
 
@@ -65,12 +63,12 @@ def _refuse_faults(faults: dict[str, int]) -> None:
 
 def _plain_rows(exam: Examination, span: slice) -> tuple[Array, Array | None]:
     """Distances are recomputed if there are vectors, and otherwise stay as the file has them."""
-    subject, space = exam.subject, exam.conventions.space
+    subject, scorer = exam.subject, exam.conventions.scorer
     rows, ids = np.arange(span.start, span.stop), subject.links.edges(span).astype(np.int32)
     values = None if subject.distances is None else subject.distances[span]
-    if space:
-        values = space.distances(space.scores(rows, ids)).astype(np.float32)
-    keys = [ids, values] if values is not None and (space or not subject.graph.ordered) else []
+    if scorer:
+        values = scorer.base.distances(scorer.scores(rows, ids)).astype(np.float32)
+    keys = [ids, values] if values is not None and (scorer or not subject.graph.ordered) else []
     # A row's own id sorts last and is cut. A row that lacks it loses its farthest instead.
     order = np.lexsort([*keys, ids == rows[:, None]])
     order = order[:, : ids.shape[1] - exam.conventions.includes_self]

@@ -1,22 +1,19 @@
-"""Opens whatever `audit` and `repair` are given: our graph, a file, or arrays in memory."""
+"""Opens what `audit`, `repair` and `export` are given: a graph or a query result, and vectors."""
 
 import os
 from pathlib import Path
-from typing import Any, get_args
+from typing import get_args
 
-import numpy as np
-
+from knngraph.checks.mistakes import AUDIT_ANSWERS, refuse_wrong_layout
 from knngraph.checks.subject import Subject
-from knngraph.data.arrays import Array, as_array
 from knngraph.data.dataset import Dataset
+from knngraph.data.inputs import open_dataset
 from knngraph.errors import InputError
-from knngraph.formats.sparse import sparse_graph
 from knngraph.formats.stored import StoredGraph
-from knngraph.formats.table import read_graph, read_vectors
-from knngraph.graph import Graph, as_stored
-from knngraph.settings import Kind, MetricName
-
-MOST_ROWS = 2**31 - 1
+from knngraph.formats.table import read_graph
+from knngraph.jobs.in_memory import graph_in_memory
+from knngraph.progress import LoggedProgress, Progress
+from knngraph.settings import MOST_ROWS, Kind, MetricName
 
 
 def open_subject(
@@ -27,66 +24,104 @@ def open_subject(
     format: str | None = None,
     metric: MetricName | None = None,
     kind: Kind | None = None,
+    *,
+    against: object = None,
+    against_key: str | None = None,
+    progress: Progress | None = None,
 ) -> Subject:
+    """With `against`, `graph` holds the answers to the queries `data`, which name rows of it."""
+    progress = progress or LoggedProgress()
     for name, value, choices in (("metric", metric, MetricName), ("kind", kind, Kind)):
         if value not in (None, *get_args(choices)):
             raise InputError(f"--{name} must be {' or '.join(get_args(choices))}, not {value!r}.")
+    if against is None:
+        if against_key is not None:
+            raise InputError("--against-key names an array of the base. Pass that as --against.")
+        stored = _open_graph(graph, graph_key, format, None)
+        _require_graph(stored)
+        key = key or (stored.vectors_key if _is_anndata(data) else None)
+        datasets = [] if data is None else [open_dataset(data, key, progress)]
+    else:
+        datasets = _open_queries_and_base(data, key, against, against_key or key, progress)
+        shape = len(datasets[0].values), len(datasets[1].values)
+        stored = _open_graph(graph, graph_key, format, shape)
+        _require_answers(stored, kind)
+
+    vectors, base, *_ = [dataset.values for dataset in datasets] + [None, None]
+    if max(len(stored.neighbors), 0 if base is None else len(base)) > MOST_ROWS:
+        raise InputError(f"there are more than {MOST_ROWS:,} rows, which is the limit.")
+    files = tuple(file for dataset in datasets for file in dataset.files)
+    return Subject(stored, vectors, metric or _data_metric(stored, datasets), kind, base, files)
+
+
+def check_before_writing(subject: Subject, progress: Progress) -> None:
+    """Refuses input that no output may be made from, and says what was assumed about the rest."""
+    refuse_wrong_layout(subject)
+    if subject.pairing.mismatch:
+        raise InputError(f"{subject.pairing.mismatch}. Pass the data that the graph is of.")
+    if subject.pairing.assumption:
+        progress.notice(subject.pairing.assumption)
+
+
+def _open_graph(
+    graph: object, key: str | None, format: str | None, shape: tuple[int, int] | None
+) -> StoredGraph:
     if isinstance(graph, str | os.PathLike):
-        stored = read_graph(graph, format=format, key=graph_key)
-    else:
-        stored = _from_memory(graph)
-    if len(stored.neighbors) > MOST_ROWS:
-        raise InputError(f"the graph has more than {MOST_ROWS:,} rows, which is the limit.")
-    if data is None:
-        return Subject(stored, None, metric, kind)
+        return read_graph(graph, format=format, key=key)
+    return graph_in_memory(graph, shape)
+
+
+def _is_anndata(data: object) -> bool:
     if isinstance(data, str | os.PathLike):
-        is_h5ad = Path(data).suffix.lower() == ".h5ad"
-        vectors = read_vectors(data, key or (stored.vectors_key if is_h5ad else None))
-    else:
-        vectors = Dataset(_matrix(data, "the data", "biuf", "numbers"))
-    unsupported = stored.unsupported_metric or vectors.unsupported_metric
-    if unsupported and not (metric or stored.metric):
+        return Path(data).suffix.lower() == ".h5ad"
+    return hasattr(data, "obsm")
+
+
+def _open_queries_and_base(
+    data: object, key: str | None, against: object, against_key: str | None, progress: Progress
+) -> list[Dataset]:
+    if data is None:
+        raise InputError("--against needs the queries too. Pass them as --data.")
+    queries = open_dataset(data, key, progress)
+    base = open_dataset(against, against_key, progress, "the base")
+    if not len(base.values):
+        raise InputError("the base has no rows. Pass the rows that were searched as --against.")
+    if queries.values.shape[1] != base.values.shape[1]:
+        raise InputError(
+            f"the queries have {queries.values.shape[1]:,} dimensions and the base has "
+            f"{base.values.shape[1]:,}. Pass the vectors that the search was given."
+        )
+    return [queries, base]
+
+
+def _require_graph(stored: StoredGraph) -> None:
+    rows = len(stored.neighbors)
+    if stored.base_rows not in (None, rows):
+        raise InputError(
+            f"this is no graph, since it is not square: its {rows:,} rows choose among "
+            f"{stored.base_rows:,}. They are the answers to queries. {AUDIT_ANSWERS}"
+        )
+
+
+def _require_answers(stored: StoredGraph, kind: Kind | None) -> None:
+    if stored.format == "knngraph" or stored.kind == "search":
+        raise InputError(
+            "--against is for the answers to queries, and this is a graph or an index of one set "
+            "of rows. Leave out --against, or search the index and audit what it returns."
+        )
+    if kind == "search":
+        raise InputError("the answers to queries are no search graph. Leave out --kind.")
+
+
+def _data_metric(stored: StoredGraph, datasets: list[Dataset]) -> MetricName | None:
+    """The metric that the files of vectors name, unless the graph's own file names one."""
+    if stored.metric or not datasets:
+        return None
+    named = [stored.unsupported_metric, *(dataset.unsupported_metric for dataset in datasets)]
+    if unsupported := next(filter(None, named), None):
         raise InputError(
             f"the {'graph' if stored.unsupported_metric else 'data'} is meant for {unsupported!r}, "
             "a metric that knngraph lacks. Pass --metric to use another, or audit the graph "
             "without --data."
         )
-    return Subject(
-        stored, vectors.values, metric or (None if stored.metric else vectors.metric), kind
-    )
-
-
-def _from_memory(graph: Any) -> StoredGraph:
-    if isinstance(graph, Graph):
-        _from_memory((graph.neighbors, graph.distances))  # a Graph can be put together by hand
-        return as_stored(graph)
-    if hasattr(graph, "tocsr"):
-        matrix = graph.tocsr()
-        if not matrix.nnz:
-            raise InputError("the sparse matrix has no entries. Give a graph with edges.")
-        parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}
-        return sparse_graph("csr", matrix.shape, parts)
-    if not (isinstance(graph, tuple) and len(graph) == 2):
-        return StoredGraph("npy", _matrix(graph, "the graph", "iu", "integer ids"))
-    # faiss and scikit-learn return the distances first; hnswlib and PyNNDescent, the ids.
-    pair = [_matrix(part, "each of the pair", "iuf", "numbers") for part in graph]
-    ids, distances = sorted(pair, key=lambda part: part.dtype.kind == "f")
-    if ids.shape != distances.shape:
-        raise InputError(
-            f"the ids have shape {ids.shape} and the distances {distances.shape}. "
-            "Give one distance for each id."
-        )
-    return StoredGraph("npz", _matrix(ids, "one of the pair", "iu", "integer ids"), distances)
-
-
-def _matrix(value: Any, name: str, kinds: str, contents: str) -> Array:
-    try:
-        array = as_array(value)
-    except ValueError as error:
-        raise InputError(f"{name} must be a matrix of {contents}: {error}") from error
-    if array.dtype.kind not in kinds or array.ndim != 2 or not array.size:
-        raise InputError(
-            f"{name} must be a dense matrix of {contents} with one row for each point, "
-            f"not {np.dtype(array.dtype)} of shape {array.shape}."
-        )
-    return array
+    return next((dataset.metric for dataset in datasets if dataset.metric), None)

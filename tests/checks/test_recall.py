@@ -7,9 +7,10 @@ from scipy.stats import beta
 import truth
 from audit_cases import exact, finding, gaussian
 from knngraph import Graph, audit, build
-from knngraph.checks.recall import Stratum, estimate
+from knngraph.checks.sampling import Stratum, estimate
+from knngraph.checks.scorer import Scorer
 from knngraph.checks.search import BEAM, search
-from knngraph.checks.space import Space, survey
+from knngraph.checks.survey import survey
 from knngraph.jobs.sources import open_subject
 
 
@@ -71,7 +72,7 @@ def search_by_hand(ids, distances, query, entry_point):
 def test_the_search_is_best_first_and_never_steps_on_its_query():
     x = gaussian(1500, 12)
     graph, queries = Graph(*exact(x, 5), "search", "euclidean", 0, "", {}), np.arange(1, 1500, 50)
-    found = search(open_subject(graph, x), Space(survey(x), "euclidean"), queries)
+    found = search(open_subject(graph, x), Scorer("euclidean", survey(x)), queries, None)
     distances = truth.all_distances(x[queries], x, "euclidean")
     for query, to_all, beam in zip(queries, distances, found.tolist(), strict=True):
         expected = search_by_hand(graph.neighbors, to_all, query, 0)

@@ -3,8 +3,9 @@ import pytest
 
 import truth
 from audit_cases import gaussian
-from knngraph.checks.space import Space, survey
-from knngraph.checks.truth import best_scores
+from knngraph.checks.scorer import Scorer
+from knngraph.checks.survey import survey
+from knngraph.checks.truth import true_neighbors
 from knngraph.progress import Progress
 
 N, K = 5000, 15
@@ -33,6 +34,10 @@ HARD = {
 }
 
 
+def best_scores(scorer, rows, k, deleted=None):
+    return scorer.scores(rows, true_neighbors(scorer, rows, k, deleted, Progress()))
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner-product"])
 @pytest.mark.parametrize("name", HARD)
 def test_truth_is_that_of_direct_differences(name, metric):
@@ -44,8 +49,8 @@ def test_truth_is_that_of_direct_differences(name, metric):
     else:
         expected = truth.all_distances(points[rows], points, metric)
     expected[np.arange(len(rows)), rows] = np.inf
-    space = Space(survey(x), metric)
-    found = space.distances(best_scores(space, rows, K, None, Progress()))
+    scorer = Scorer(metric, survey(x))
+    found = scorer.base.distances(best_scores(scorer, rows, K))
     # Rounding a row to length 1 moves it by 1e-16, which shows between rows 1e-9 apart.
     slack = {"rtol": 1e-5, "atol": 1e-28} if metric == "cosine" else {"rtol": 1e-8}
     np.testing.assert_allclose(found, np.sort(expected)[:, :K], **slack)
@@ -53,19 +58,19 @@ def test_truth_is_that_of_direct_differences(name, metric):
 
 @pytest.mark.parametrize("name", ["spikes", "offset", "two clouds", "copies", "all equal"])
 def test_hard_data_needs_few_direct_differences(name):
-    class Counting(Space):
+    class Counting(Scorer):
         pairs = 0
 
         def scores(self, rows, ids):
             self.pairs += ids.size
             return super().scores(rows, ids)
 
-    space, rows = Counting(survey(HARD[name]), "euclidean"), np.arange(0, N, 25)
-    best_scores(space, rows, K, None, Progress())
-    assert space.pairs < 10 * K * len(rows)
+    scorer, rows = Counting("euclidean", survey(HARD[name])), np.arange(0, N, 25)
+    true_neighbors(scorer, rows, K, None, Progress())
+    assert scorer.pairs < 10 * K * len(rows)
 
 
 def test_deleted_rows_are_no_neighbours():
     x, deleted = np.arange(10.0)[:, None], np.arange(10) % 2 == 1
-    best = best_scores(Space(survey(x), "euclidean"), np.array([0, 4]), 3, deleted, Progress())
+    best = best_scores(Scorer("euclidean", survey(x)), np.array([0, 4]), 3, deleted)
     assert best.tolist() == [[4, 16, 36], [4, 4, 16]]

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 
 from knngraph.checks.examination import DEFAULT_SAMPLES, Examination, examine
-from knngraph.checks.faults import LEAST_RECALL, counted
+from knngraph.checks.faults import LEAST_RECALL
 from knngraph.checks.links import NONE
+from knngraph.checks.remarks import describe_leading_columns
 from knngraph.checks.report import Report
+from knngraph.checks.sampling import find_outlying
 from knngraph.checks.subject import Subject
-from knngraph.checks.verdict import judge
-from knngraph.data.arrays import Array, as_array, is_on_gpu, namespace
+from knngraph.checks.verdict import assess, judge
+from knngraph.checks.wording import counted
+from knngraph.data.arrays import Array
 from knngraph.data.fingerprint import fingerprint
 from knngraph.errors import AuditError, InputError
 from knngraph.formats.lazy import LazyArray
@@ -19,14 +22,17 @@ from knngraph.graph import Graph, as_stored
 from knngraph.jobs.pipeline import build_graph, navigation_aids, order_edges
 from knngraph.jobs.repair.reconnect import splice
 from knngraph.jobs.repair.rows import choose_degree, nearest_rows, sound_edges
-from knngraph.jobs.sources import open_subject
+from knngraph.jobs.sources import check_before_writing, open_subject
 from knngraph.progress import LoggedProgress, Progress
 from knngraph.settings import LEAST_SEARCH_DEGREE, Kind, MetricName, Settings
 from knngraph.version import VERSION
 
 RECOMPUTED_RECALL = 0.99
+"""Rows that come from a build should be nearly as good as the ones that are solved exactly."""
 GOOD_SEARCH_RECALL = 0.98
+"""What our own search graphs give on ordinary data. Above it, more edges are not needed."""
 WORTHWHILE_GAIN = 0.01
+"""A smaller gain in search recall is within the noise of the sample."""
 
 
 def repair(
@@ -41,26 +47,23 @@ def repair(
 ) -> Graph:
     """Turn any graph that `audit` reads into a valid one, keeping its sound rows' neighbours.
 
-    The arguments are those of `audit`. `data` may be left out only for an index that holds its
+    The arguments are as for `audit`. `data` may be left out only for an index that holds its
     vectors. The result's `summary["changes"]` says what was done.
     """
-    subject = open_subject(graph, data, key, graph_key, format, metric, kind)
-    mended = repair_subject(subject, LoggedProgress())
-    if not is_on_gpu(data):
-        return mended
-    put = namespace(as_array(data)).asarray
+    progress = LoggedProgress()
+    subject = open_subject(graph, data, key, graph_key, format, metric, kind, progress=progress)
+    mended, put = repair_subject(subject, progress), subject.data_module.asarray
     return replace(mended, neighbors=put(mended.neighbors), distances=put(mended.distances))
 
 
 def repair_subject(subject: Subject, progress: Progress) -> Graph:
-    subject.refuse_relabelling()
-    if subject.pairing.mismatch:
-        raise InputError(f"{subject.pairing.mismatch}. Pass the data that the graph is of.")
-    if subject.pairing.vectors is None:
-        raise InputError("a repair needs the vectors. Pass them as --data.")
     if subject.n < 2:
         raise InputError("the graph has one row, which can have no neighbour.")
-    exam = examine(subject, DEFAULT_SAMPLES, progress)
+    subject.refuse_relabelling()
+    check_before_writing(subject, progress)
+    if subject.pairing.vectors is None:
+        raise InputError("a repair needs the vectors. Pass them as --data.")
+    exam, before = assess(subject, progress)
     mender = Mender(exam, progress)
     graph, report = mender.mend()
     if not report.passed:
@@ -71,12 +74,13 @@ def repair_subject(subject: Subject, progress: Progress) -> Graph:
         )
     summary: dict[str, Any] = {
         "kind": graph.kind, "metric": graph.metric, "rows": report.rows, "degree": report.degree,
-        "faults": judge(exam).faults, "recomputed_rows": mender.recomputed_rows,
+        "faults": before.faults, "recomputed_rows": int(mender.is_recomputed.sum()),
         "changes": mender.changes, f"{graph.kind}_recall": _recall(report),
         "audit_passed": True, "version": VERSION,
     }  # fmt: skip
-    if subject.graph.leading_columns:
-        summary["leading_columns"] = subject.graph.leading_columns
+    if exam.subject.graph.leading_columns:
+        progress.notice(describe_leading_columns(exam.subject))
+        summary["leading_columns"] = exam.subject.graph.leading_columns
     return replace(graph, summary=summary)
 
 
@@ -85,26 +89,31 @@ class Mender:
 
     def __init__(self, exam: Examination, progress: Progress) -> None:
         self.changes: list[str] = []
-        self.recomputed_rows = 0
+        self.is_recomputed = np.zeros(exam.subject.n, bool)
         if exam.is_one_based:
             exam = examine(_zero_based(exam.subject), DEFAULT_SAMPLES, progress)
             self.changes.append("Subtracted 1 from every id.")
-        assert exam.conventions.space
+        assert exam.conventions.scorer
+        self.scorer = exam.conventions.scorer
         self.exam, self.subject, self.progress = exam, exam.subject, progress
         self.x, self.degree = _vectors(exam.subject), choose_degree(exam)
-        metric = exam.conventions.space.metric
-        self.settings = Settings(self.degree, self.subject.kind, None, metric, RECOMPUTED_RECALL)
+        kind, metric = self.subject.kind, self.scorer.metric
+        self.settings = Settings(self.degree, kind, None, metric, RECOMPUTED_RECALL)
 
     def mend(self) -> tuple[Graph, Report]:
         self._note_conversions()
         untouched = len(self.changes)
         graph = self._graph(self._filled_rows(), self.degree)
         graph, report = self._navigable(graph) if graph.kind == "search" else self._audited(graph)
+        is_low_overall = _mean(report) < LEAST_RECALL
+        if report.faults["low_recall"] and graph.kind == "knn" and not is_low_overall:
+            graph, report = self._audited(self._with_outlying_rows_recomputed(graph))
         if not report.faults["low_recall"]:
             return graph, report
-        self.recomputed_rows = len(self.x)
+        self.is_recomputed[:] = True
+        reason = f"was {_mean(report):.3f}" if is_low_overall else "was low on the outlying rows"
         self.changes[untouched:] = [
-            f"Built every row anew: with the sound rows kept, recall was {_mean(report):.3f}."
+            f"Built every row anew: with the sound rows kept, recall {reason}."
         ]
         least = min(LEAST_SEARCH_DEGREE, len(self.x) - 1) if graph.kind == "search" else 1
         settings = replace(self.settings, degree=max(self.degree, least))
@@ -127,6 +136,7 @@ class Mender:
                 subject.deleted is not None
             ),
             "Dropped the upper layers.": subject.layers,
+            "Dropped the frozen start points.": subject.graph.frozen_points,
             f"Computed every distance ({self.settings.metric}).": not subject.is_ours,
             f"Corrected the distances of {counted(wrong, 'row')}.": wrong,
             f"Sorted {counted(unsorted, 'row')}.": unsorted,
@@ -138,15 +148,29 @@ class Mender:
         short = np.flatnonzero(table[:, -1] == NONE)
         if not len(short):
             return table
-        self.recomputed_rows, rows = len(short), counted(len(short), "row")
+        self.is_recomputed[short], rows = True, counted(len(short), "row")
         nearest = np.full_like(table, NONE)
         nearest[short] = nearest_rows(self.x, short, self.settings, self.progress)
-        if self.subject.kind == "search":  # any edge that is left may be a cluster's way out
+        if self.subject.kind == "search":  # Any edge that is left may be a cluster's way out.
             self.changes.append(f"Filled the free or faulty places of {rows} with nearest rows.")
             return np.hstack([table, nearest])
         self.changes.append(f"Recomputed {rows} with too few sound neighbours.")
         table[short] = nearest[short]
         return table
+
+    def _with_outlying_rows_recomputed(self, graph: Graph) -> Graph:
+        rows, data_rows = (
+            np.flatnonzero(find_outlying(self.scorer.base)),
+            self.subject.pairing.data_rows,
+        )
+        rows = rows if data_rows is None else data_rows[rows]
+        table = graph.neighbors.copy()
+        table[rows] = nearest_rows(self.x, rows, self.settings, self.progress)
+        self.is_recomputed[rows] = True
+        self.changes.append(
+            f"Recomputed {counted(len(rows), 'outlying row')}, whose recall was low."
+        )
+        return self._graph(table, self.degree)
 
     def _navigable(self, graph: Graph) -> tuple[Graph, Report]:
         self.progress.stage("reconnect")
@@ -183,7 +207,7 @@ class Mender:
 
     def _least_search_recall(self) -> float:
         """Below this, long edges are worth a change to every row."""
-        if self.subject.is_ours:  # which has them already
+        if self.subject.is_ours:  # Our own graphs have them already.
             return LEAST_RECALL
         before = judge(self.exam)
         if before.faults["unreachable"] or before.faults.get("low_recall", 1):
@@ -221,5 +245,4 @@ def _vectors(subject: Subject) -> Array:
 def _zero_based(subject: Subject) -> Subject:
     ids = subject.links.neighbors
     shifted = LazyArray(ids.shape, np.int64, lambda rows: ids[rows].astype(np.int64) - 1)
-    graph = replace(subject.graph, neighbors=shifted)
-    return Subject(graph, subject.data, subject.metric, subject.kind)
+    return subject.with_graph(replace(subject.graph, neighbors=shifted))

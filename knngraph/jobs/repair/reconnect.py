@@ -1,4 +1,4 @@
-"""Two ways to make a search graph strongly connected: a few edges moved, or a few added to all."""
+"""Makes a search graph strongly connected by moving a few of its edges."""
 
 import numpy as np
 
@@ -7,6 +7,7 @@ from knngraph.checks.topology import find_components
 from knngraph.data.arrays import Array
 
 ROUNDS = 8
+"""Each round joins most of the rows that are still cut off, so more rounds seldom help."""
 
 
 def splice(ids: Array) -> Array | None:

@@ -13,16 +13,20 @@ from knngraph.jobs.pipeline import build_graph, solve_rows
 from knngraph.progress import Progress
 from knngraph.settings import MOST_NEIGHBORS, Settings
 
-MOST_EXACT_ROWS = 20_000
-"""More rows than this, if they are over a tenth of all, come from a build instead."""
+MOST_EXACT_ROWS, MOST_EXACT_SHARE = 20_000, 0.1
+"""For more rows than both of these, a whole build is quicker than an exact search."""
 
 
 def choose_degree(exam: Examination) -> int:
-    """As many neighbours as the graph has room for, or as most rows of a sparse one hold."""
+    """As many neighbours as the graph has room for.
+
+    A sparse kNN graph gets as many as most of its rows hold, or the k that it records if more.
+    """
     subject, links = exam.subject, exam.subject.links
     if subject.kind == "knn" and links.lengths is not None:
         lengths = links.lengths - exam.scan.rows["self_edge"] * exam.conventions.includes_self
         room = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+        room = max(room, subject.graph.recorded_k or 0)
     else:
         room = links.width - exam.conventions.includes_self
     degree = min(max(room, 1), subject.n - 1)
@@ -36,9 +40,9 @@ def choose_degree(exam: Examination) -> int:
 
 def sound_edges(exam: Examination, degree: int) -> Array:
     """Each row's `degree` nearest usable ids, padded with NONE; in the order of the data."""
-    subject, space = exam.subject, exam.conventions.space
-    assert space
-    table = np.empty((subject.n, degree), np.int32)
+    subject, scorer = exam.subject, exam.conventions.scorer
+    assert scorer
+    table = np.full((subject.n, degree), NONE, np.int32)
     for block in subject.links.blocks():
         rows, edges = np.arange(block.start, block.stop), subject.links.edges(block)
         if subject.distances is not None:
@@ -46,8 +50,9 @@ def sound_edges(exam: Examination, degree: int) -> Array:
         edges = others(edges, rows)
         ranks = (edges == NONE).astype(np.float64)
         long = np.count_nonzero(edges != NONE, axis=1) > degree
-        ranks[long] = space.scores(rows[long], edges[long])
-        table[block] = np.take_along_axis(edges, np.argsort(ranks)[:, :degree], axis=1)
+        ranks[long] = scorer.scores(rows[long], edges[long])
+        kept = np.take_along_axis(edges, np.argsort(ranks)[:, :degree], axis=1)
+        table[block, : kept.shape[1]] = kept
     data_rows = subject.pairing.data_rows
     if data_rows is not None:
         table[data_rows] = np.where(table == NONE, NONE, data_rows[table])
@@ -55,7 +60,7 @@ def sound_edges(exam: Examination, degree: int) -> Array:
 
 
 def nearest_rows(x: Array, rows: Array, settings: Settings, progress: Progress) -> Array:
-    if len(rows) > max(MOST_EXACT_ROWS, len(x) // 10):
+    if len(rows) > max(MOST_EXACT_ROWS, MOST_EXACT_SHARE * len(x)):
         return build_graph(x, replace(settings, kind="knn"), progress).neighbors[rows]
     progress.stage("recompute")
     assert settings.degree

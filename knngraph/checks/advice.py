@@ -1,0 +1,59 @@
+"""What each fault will break, and how to mend it."""
+
+REPAIR = "`knngraph repair` recomputes these rows."
+SEARCH_AGAIN = "Search again, with more probes or with `knngraph query`."
+
+CONSEQUENCES = {
+    "out_of_range": (
+        "Code that indexes with such an id crashes or reads the wrong row. NumPy takes -1 for the "
+        "last one."
+    ),
+    "self_edge": (
+        "These rows have one neighbour fewer than the rest. Code that drops the first column as "
+        "self loses the nearest neighbour of every other row."
+    ),
+    "repeated_id": (
+        "A neighbour counts twice in votes and weights, a sparse matrix sums its distances, and a "
+        "true neighbour is missing."
+    ),
+    "empty_row": (
+        "These rows become clusters of their own, an embedding puts them anywhere, and a vote "
+        "among their neighbours has no answer."
+    ),
+    "bad_distance": "Edge weights, radii and densities come out wrong, as in UMAP and DBSCAN.",
+    "unsorted": "Code that takes the first columns as the nearest gets other rows.",
+    "unreachable": "No search returns these rows, however wide its beam.",
+    "low_recall": "Clusters, embeddings and search results rest on rows that are not the nearest.",
+    "wrong_data": "The ids or distances are not about these vectors.",
+    "wrong_shape": "Code that expects a row of ids for each point reads the wrong rows.",
+}
+GRAPH_REMEDIES = {
+    "out_of_range": f"{REPAIR} At the source, probe more lists or ask for fewer neighbours.",
+    "self_edge": REPAIR,
+    "repeated_id": REPAIR,
+    "empty_row": f"{REPAIR} A subset of a graph's rows, as of an AnnData, needs a new graph.",
+    "bad_distance": "`knngraph repair` recomputes every distance, and the rows that hold fillers.",
+    "unsorted": "`knngraph repair` sorts them.",
+    "unreachable": "`knngraph repair` reconnects the graph.",
+    "low_recall": (
+        "Check that --data, --metric and --kind are those of the graph, and that the rows are in "
+        "the same order. Answers to queries need --against. If all that is right, make the graph "
+        "again with more probes, or with `knngraph build`."
+    ),
+    "wrong_data": (
+        "Give the data that the graph was built from, in the same order, or build a new graph. "
+        "Answers to queries need --against."
+    ),
+}
+ANSWER_REMEDIES = {
+    "out_of_range": f"Check that --against is the base that was searched. {SEARCH_AGAIN}",
+    "repeated_id": SEARCH_AGAIN,
+    "empty_row": SEARCH_AGAIN,
+    "bad_distance": "Recompute the distances from the vectors, or search with `knngraph query`.",
+    "unsorted": "Sort each row by its distances.",
+    "low_recall": (
+        "Check that --data, --against and --metric are those of the search, and that the rows are "
+        f"in the same order. {SEARCH_AGAIN}"
+    ),
+    "wrong_data": "Give the queries as --data, and the rows that were searched as --against.",
+}

@@ -1,0 +1,48 @@
+"""Notices a graph that was made from only the first columns of the data, as by scanpy's `n_pcs`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from knngraph.checks.distances import ValueCheck
+from knngraph.checks.edge_fit import Neighbourhoods
+from knngraph.checks.metrics import LIBRARY_ERROR, METRICS
+from knngraph.checks.scorer import Scorer
+from knngraph.checks.subject import Subject
+from knngraph.checks.survey import survey
+
+MOST_LEADING_COLUMNS = 128
+"""Every count up to this is tried. Graphs are rarely made from more principal components."""
+SAMPLED_ROWS = 32
+"""The right count fits exactly and the others do not, so a few rows are enough."""
+MOST_MISFIT = 2 * LIBRARY_ERROR
+"""The error of a score that is allowed to a library. It also allows for an approximate graph."""
+
+
+def on_leading_columns(subject: Subject) -> Subject | None:
+    """The subject with only the columns that its graph fits best, if that is not all of them."""
+    vectors, graph = subject.pairing.vectors, subject.graph
+    if vectors is None or subject.is_ours or subject.kind != "knn" or not subject.is_graph:
+        return None
+    sample = Neighbourhoods(subject.links, SAMPLED_ROWS)
+    x, width = vectors[sample.members], vectors.shape[1]
+    values = None
+    if subject.distances is not None:
+        values = np.take_along_axis(subject.distances[sample.graph_rows], sample.columns, axis=1)
+
+    def misfit(scorer: Scorer) -> float:
+        if values is None:
+            return 1 - sample.fit(scorer)
+        check = ValueCheck(scorer, sample.rows, sample.edges, values)
+        return min(map(check.typical_error, scorer.base.conventions))
+
+    # All the columns come first, so that they win if fewer fit no better.
+    counts = [width, *range(1, min(width, MOST_LEADING_COLUMNS + 1))]
+    metrics = [subject.metric] if subject.metric else list(METRICS)
+    surveys = (survey(x[:, :count]) for count in counts)
+    misfits = [min(misfit(Scorer(metric, each)) for metric in metrics) for each in surveys]
+    count = counts[int(np.argmin(misfits))]
+    if count == width or min(misfits) > MOST_MISFIT:
+        return None
+    own = None if graph.vectors is None else graph.vectors[:, :count]
+    return subject.with_graph(replace(graph, leading_columns=count, vectors=own))

@@ -1,0 +1,151 @@
+"""Pairs each row of a graph with its vector, and notices data that cannot be the graph's."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from knngraph.checks.blocks import on_host, pick_rows
+from knngraph.checks.links import NONE, Links
+from knngraph.checks.vector_types import guess_vectors
+from knngraph.data.arrays import Array
+from knngraph.data.fingerprint import SCHEME, fingerprint
+from knngraph.formats.lazy import LazyArray
+from knngraph.formats.stored import StoredGraph
+
+COMPARED_ROWS = 256
+"""Other data, or another order, shows in nearly every row, so a few are enough."""
+SAME_VECTOR_ERROR = 1e-3
+"""A stored vector may be off by this share of its largest value, as one kept in float16 is."""
+SCALING_ROUNDINGS = 8
+"""Errors within this many roundings say nothing about which of two readings is the better."""
+CLEAR_AGREEMENT = 0.15
+"""Over three standard errors of a difference between two shares of `COMPARED_ROWS` rows."""
+
+
+@dataclass(frozen=True)
+class Pairing:
+    vectors: Array | None = None
+    """The source of truth, by position in the graph: the user's data, or else the file's own
+    vectors. None if there are none that can be the graph's."""
+    index_vectors: Array | None = None
+    """The file's own copy of `vectors`, if it has one. It may be rounded, or scaled to length 1."""
+    data_rows: Array | None = None
+    """Each position's row of the user's data, where the two differ."""
+    normalized: bool = False
+    """The index holds the data scaled to length 1."""
+    mismatch: str | None = None
+    """Why the graph cannot have been built from this data."""
+    assumption: str | None = None
+    """What was assumed about the type of the file's vectors, as sentences."""
+
+
+def pair_answers(answers: StoredGraph, queries: Array, base: Array) -> Pairing:
+    n = len(answers.neighbors)
+    if len(queries) != n:
+        swapped = ", so --data and --against may be swapped" if len(base) == n else ""
+        return Pairing(
+            mismatch=f"the result has {n:,} rows and the data has {len(queries):,} queries{swapped}"
+        )
+    if answers.base_rows not in (None, len(base)):
+        return Pairing(
+            mismatch=f"the matrix has {answers.base_rows:,} columns and the base has "
+            f"{len(base):,} rows"
+        )
+    return Pairing(queries)
+
+
+def pair_graph(graph: StoredGraph, data: Array | None) -> Pairing:
+    n, by_label = len(graph.neighbors), _label_ranks(graph.labels)
+    if data is None:
+        return replace(_own_vectors(graph), data_rows=by_label)
+    if graph.frozen_points and len(data) == n + graph.frozen_points:
+        data = on_host(data[:n])  # The index's own file of vectors was given as the data.
+    if len(data) != n:
+        mismatch = f"the graph has {n:,} rows and the data has {len(data):,}"
+        return replace(_own_vectors(graph), mismatch=mismatch)
+    if graph.leading_columns and graph.leading_columns < data.shape[1]:
+        data = data[:, : graph.leading_columns]
+
+    held = graph.possible_vectors or (() if graph.vectors is None else (graph.vectors,))
+    if matched := _match(held, data, by_label):
+        return matched
+    # Floats may be what an index of one-byte values was quantised from.
+    may_differ = graph.vectors_may_differ or (graph.vectors is None and data.dtype.kind == "f")
+    if held and not may_differ:
+        mismatch = "the vectors in the graph's own file are not the data's"
+        return replace(_own_vectors(graph), mismatch=mismatch)
+    if by_label is not None and _is_in_label_order(graph, data, by_label):
+        return Pairing(_by_position(data, by_label), data_rows=by_label)
+    stored = graph.fingerprint or ""
+    if stored.startswith(f"{SCHEME}:") and stored != fingerprint(data):
+        return Pairing(data, mismatch="the data's fingerprint is not the one stored in the graph")
+    return Pairing(data)
+
+
+def _own_vectors(graph: StoredGraph) -> Pairing:
+    vectors, assumption = guess_vectors(graph) if graph.possible_vectors else (graph.vectors, None)
+    vectors = None if vectors is None else on_host(vectors)
+    return Pairing(vectors, vectors, assumption=assumption)
+
+
+def _match(held: tuple[Array, ...], data: Array, by_label: Array | None) -> Pairing | None:
+    """Finds the type, the order and the scaling under which the file holds the data, if any."""
+    rows = pick_rows(len(data), COMPARED_ROWS)
+    matches = [
+        (error, vectors, data_rows, normalized)
+        for vectors in held
+        if vectors.shape == data.shape
+        for data_rows in ([None] if by_label is None else [by_label, None])
+        for normalized in (False, True)
+        for given in [data[rows if data_rows is None else data_rows[rows]]]
+        if (error := _largest_error(vectors[rows], given, normalized)) <= SAME_VECTOR_ERROR
+    ]
+    if not matches:
+        return None
+    # Rows far from the origin are alike in any order, so the closest match decides.
+    _, vectors, data_rows, normalized = min(matches, key=lambda match: match[0])
+    return Pairing(_by_position(data, data_rows), vectors, data_rows, normalized)
+
+
+def _largest_error(held: Array, given: Array, normalized: bool) -> float:
+    given = given.astype(np.float64)
+    with np.errstate(all="ignore"):  # The survey refuses such data, and says why.
+        if normalized:
+            lengths = np.linalg.norm(given, axis=1, keepdims=True)
+            given /= np.where(lengths > 0, lengths, 1)
+        peaks = np.abs(given).max(axis=1, keepdims=True)
+        error = np.where(held == given, 0, np.abs(held - given) / peaks).max()
+    return float(np.maximum(error, SCALING_ROUNDINGS * np.finfo(np.float32).eps))
+
+
+def _by_position(data: Array, data_rows: Array | None) -> Array:
+    if data_rows is None:
+        return data
+    return on_host(LazyArray(data.shape, data.dtype, lambda rows: data[data_rows[rows]]))
+
+
+def _label_ranks(labels: Array | None) -> Array | None:
+    """Threads add rows to an index out of order. Sorting by label restores the order."""
+    if labels is None or (labels[1:] > labels[:-1]).all():
+        return None
+    return np.argsort(np.argsort(labels, stable=True))
+
+
+def _is_in_label_order(graph: StoredGraph, data: Array, by_label: Array) -> bool:
+    """Lets the edges tell the order of the data, where there are no vectors to compare.
+
+    Read in the right order, the two ends of an edge lie on the same side of the data's centre.
+    Where that is unclear, labels from 0 to n - 1 are taken to name rows of the data.
+    """
+    rows = pick_rows(len(data), COMPARED_ROWS)
+    ends = Links(len(data), graph.neighbors, graph.lengths).edges(rows)[:, 0]
+    pairs = np.stack([rows, np.where(ends == NONE, rows, ends)])
+
+    def agreement(pairs: Array) -> float:
+        points = data[pairs].astype(np.float64)
+        with np.errstate(all="ignore"):  # The survey refuses such data, and says why.
+            points -= np.median(points, axis=1, keepdims=True)
+            return float(np.mean(np.vecdot(*points) > 0))
+
+    lead = agreement(by_label[pairs]) - agreement(pairs)
+    return lead > 0 if abs(lead) > CLEAR_AGREEMENT else bool((by_label == graph.labels).all())

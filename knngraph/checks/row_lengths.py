@@ -1,0 +1,75 @@
+"""Tells a kNN graph that has lost neighbours from a graph whose rows rightly differ in length."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from knngraph.checks.rowscan import RowScan
+from knngraph.checks.subject import Subject
+from knngraph.checks.topology import mutual_share
+from knngraph.data.arrays import Array
+
+SHARE_THAT_SHOWS_K = 0.9
+"""If this share of the rows with neighbours have the same number, that number is k."""
+FEWEST_ROWS_TO_SHOW_K = 10
+"""Fewer rows than this may have the same length by chance."""
+ONE_WAY_SHARE = 0.05
+"""A radius graph is symmetric. This share of exceptions allows for an approximate search, and is
+well below the share of one-way edges in a kNN graph."""
+
+
+class RowLengths(NamedTuple):
+    k: int
+    """How many neighbours every row should have. It is 0 if that is not known."""
+    need_for_neighbors: str | None
+    """Why a row with no neighbour is a fault, as a sentence. None if it is not."""
+
+
+def neighbor_counts(subject: Subject, scan: RowScan) -> Array:
+    """The lengths of a sparse graph's rows, without each row's own id."""
+    assert subject.links.lengths is not None
+    return subject.links.lengths - scan.rows["self_edge"]
+
+
+def judge_lengths(subject: Subject, scan: RowScan, includes_self: bool) -> RowLengths:
+    links, is_empty = subject.links, scan.rows["empty_row"]
+    if links.lengths is None:
+        k, source = links.width - includes_self, "The graph has room for"
+    elif subject.graph.recorded_k:
+        k, source = subject.graph.recorded_k, "The file records"
+    else:
+        k, source = _shown_k(subject, neighbor_counts(subject, scan)), "The other rows have"
+    if is_empty.all():
+        return RowLengths(k, "The graph has no edges.")
+    if links.lengths is None and not k:
+        return RowLengths(k, "The graph has room for only one id a row.")
+    if k:
+        return RowLengths(k, f"{source} k = {k:,} neighbours a row.")
+    if is_empty.any() and subject.is_graph and subject.kind == "knn" and _is_one_way(subject, scan):
+        return RowLengths(0, "This is no radius graph, because many of its edges go one way only.")
+    return RowLengths(0, None)
+
+
+def _shown_k(subject: Subject, counts: Array) -> int:
+    """The length that nearly all rows with neighbours share, unless a radius explains it."""
+    rows_by_count = np.bincount(counts[counts > 0], minlength=1)
+    k = int(rows_by_count.argmax())
+    if rows_by_count[k] < max(SHARE_THAT_SHOWS_K * rows_by_count.sum(), FEWEST_ROWS_TO_SHOW_K):
+        return 0
+    # A small radius gives most rows one neighbour, and a lattice gives most rows the same number.
+    if subject.is_graph:
+        return k if mutual_share(subject.links) < 1 - ONE_WAY_SHARE else 0
+    return k if k > 1 else 0
+
+
+def _is_one_way(subject: Subject, scan: RowScan) -> bool:
+    """Whether short rows lack the reverse of edges that lead to them.
+
+    In a radius graph they never do, even if its longest rows were cut to a limit.
+    """
+    if np.mean(scan.in_degree[scan.rows["empty_row"]] > 0) > ONE_WAY_SHARE:
+        return True
+    counts = neighbor_counts(subject, scan)
+    is_short = counts < counts.max()
+    has_edges_in = scan.in_degree[is_short].any()
+    return bool(has_edges_in and mutual_share(subject.links, into=is_short) < 1 - ONE_WAY_SHARE)

@@ -1,0 +1,47 @@
+"""Refuses to write an index in which the library's own arithmetic would lose the neighbours."""
+
+from functools import partial
+
+from knngraph.checks.examination import ROWS_FOR_A_LOSS
+from knngraph.checks.index_scorer import IndexScorer
+from knngraph.checks.recall import arithmetic_losses
+from knngraph.checks.remarks import NOTABLE_LOSS
+from knngraph.checks.sampling import sample_rows
+from knngraph.checks.scorer import Scorer
+from knngraph.checks.subject import Subject
+from knngraph.checks.survey import survey
+from knngraph.checks.wording import counted
+from knngraph.errors import InputError
+from knngraph.formats.index_vectors import index_vectors
+from knngraph.formats.stored import StoredGraph
+from knngraph.progress import Progress
+
+MOST_LOSS = 0.05
+"""A larger loss would by itself take a perfect graph below the default recall of a build."""
+MOST_OUTLYING_LOSS = 0.5
+"""Outlying rows may lose more, as they may in the audit, but not most of their neighbours."""
+
+
+def check_arithmetic(
+    subject: Subject, graph: StoredGraph, library: str, progress: Progress
+) -> None:
+    """`graph` is the subject as it would be written for `library`, with its vectors and metric."""
+    assert graph.metric
+    progress.stage("search")
+    scorer = Scorer(graph.metric, survey(graph.vectors))
+    index = IndexScorer(scorer, library, index_vectors(graph))
+    measure = partial(arithmetic_losses, subject, scorer, index=index)
+    losses = sample_rows(scorer.queries, subject.live_rows(), ROWS_FOR_A_LOSS, measure)
+
+    def refusal(loss: float, rows: str) -> InputError:
+        return InputError(
+            f"{library} computes in float32, and with this data its searches would lose {loss:.0%} "
+            f"of the neighbours{rows}. {scorer.base.float32_advice} Then build the graph again."
+        )
+
+    if losses.mean > MOST_LOSS:
+        raise refusal(losses.mean, "")
+    if losses.outlying.size and losses.outlying.mean > MOST_OUTLYING_LOSS:
+        raise refusal(losses.outlying.mean, f" of {counted(losses.outlying.size, 'outlying row')}")
+    if losses.mean > NOTABLE_LOSS:
+        progress.notice(f"{library}'s float32 arithmetic costs about {losses.mean:.2f} of recall")
