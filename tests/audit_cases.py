@@ -24,6 +24,25 @@ def exact(x, k, metric="euclidean", with_self=False, seed=None):
     return ids.astype("i4"), np.take_along_axis(distances, ids, 1).astype("f4")
 
 
+def answers(queries, base, k, metric="euclidean"):
+    """The exact ids and float32 distances of each query's k nearest rows of the base."""
+    distances = truth.all_distances(*(truth.comparable(x, metric) for x in (queries, base)), metric)
+    ids = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return ids.astype("i4"), np.take_along_axis(distances, ids, 1).astype("f4")
+
+
+def random_ids(n, k):
+    """Distinct in each row, and never the row's own."""
+    steps = np.random.default_rng(0).random((n, n - 1)).argsort()[:, :k]
+    return (np.arange(n)[:, None] + 1 + steps) % n
+
+
+def edited(array, at, value, dtype=None):
+    array = array.astype(dtype or array.dtype)
+    array[at] = value
+    return array
+
+
 def failed(report):
     return {check: count for check, count in report.faults.items() if count}
 

@@ -10,7 +10,7 @@ from knngraph.checks.distances import ValueCheck, is_filler, least_scale
 from knngraph.checks.edges import repeats
 from knngraph.checks.links import NONE, distinct
 from knngraph.checks.metrics import METRICS, ValueConvention
-from knngraph.checks.recall import knn_recalls, search_recalls
+from knngraph.checks.recall import chance_recall, knn_recalls, search_recalls
 from knngraph.checks.scorer import Scorer
 from knngraph.checks.subject import Subject
 from knngraph.data.arrays import Array
@@ -123,7 +123,10 @@ def _likeliest_scorer(subject: Subject, scorers: list[Scorer]) -> Scorer:
     for scorer in scorers[1:]:
         to_beat = leading + CLEAR_LEAD
         if to_beat.max() < 1 and ((recalls := measure(scorer)) > to_beat).all():
-            best, leading = scorer, recalls
+            # Far from the origin, all rows tie under the inner product, and any graph would fit.
+            luck = chance_recall(subject, scorer, rows) - chance_recall(subject, best, rows)
+            if recalls[0] - luck > to_beat[0]:
+                best, leading = scorer, recalls
     return best
 
 

@@ -64,8 +64,8 @@ class Examination:
     sample: RecallSample | None
     arithmetic_loss: float
     """How much higher the search recall would be in exact arithmetic. 0 if not measured."""
-    compression_loss: float | None
-    """How much lower it is with the quantised or transformed vectors that the index holds."""
+    compressed_recall: float | None
+    """The search recall with the quantised or transformed vectors that the index holds."""
 
 
 def examine(subject: Subject, samples: int, progress: Progress) -> Examination:
@@ -78,15 +78,16 @@ def examine(subject: Subject, samples: int, progress: Progress) -> Examination:
     topology = _find_topology(subject, scan, progress) if subject.is_graph else None
     is_one_based = _is_one_based(subject, scan, topology, scorer)
 
-    sample = None
+    sample, loss, compressed_recall = None, 0.0, None
     if scorer and subject.has_recall:
         sample = _sample_recall(subject, scorer, lengths.k, samples, progress)
-    losses: tuple[float, float | None] = 0.0, None
-    if scorer and sample and subject.kind == "search":
-        losses = _index_losses(subject, scorer, sample)
+        if subject.kind == "search":
+            loss = _arithmetic_loss(subject, scorer, sample)
+            compressed_recall = _compressed_recall(subject, scorer, sample)
     return Examination(
-        subject, surveyed, conventions, scan, lengths, topology, is_one_based, sample, *losses
-    )
+        subject, surveyed, conventions, scan, lengths, topology, is_one_based,
+        sample, loss, compressed_recall,
+    )  # fmt: skip
 
 
 def _scorers(subject: Subject, surveyed: Survey) -> list[Scorer]:
@@ -114,18 +115,19 @@ def _sample_recall(
     return sample_rows(scorer.queries, subject.live_rows(), samples, measure)
 
 
-def _index_losses(
-    subject: Subject, scorer: Scorer, sample: RecallSample
-) -> tuple[float, float | None]:
-    """What an index loses to its library's arithmetic, and to the compression of its vectors."""
-    if compressed := compressed_scorer(subject, scorer):
-        rows = sample.rows[:ROWS_FOR_A_LOSS]
-        return 0.0, max(0.0, float(arithmetic_losses(subject, scorer, rows, compressed).mean()))
+def _arithmetic_loss(subject: Subject, scorer: Scorer, sample: RecallSample) -> float:
     index = index_scorer(subject, scorer)
     if index is None or sample.mean >= UNSUSPICIOUS_RECALL:
-        return 0.0, None
-    rows = sample.rows[:ROWS_FOR_A_HINT]
-    return float(arithmetic_losses(subject, scorer, rows, index).mean()), None
+        return 0.0
+    return float(arithmetic_losses(subject, scorer, sample.rows[:ROWS_FOR_A_HINT], index).mean())
+
+
+def _compressed_recall(subject: Subject, scorer: Scorer, sample: RecallSample) -> float | None:
+    index = compressed_scorer(subject, scorer)
+    if index is None:
+        return None
+    loss = arithmetic_losses(subject, scorer, sample.rows[:ROWS_FOR_A_LOSS], index).mean()
+    return sample.mean * (1 - max(0.0, float(loss)))
 
 
 def _is_one_based(

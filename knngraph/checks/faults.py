@@ -73,7 +73,7 @@ def run_checks(exam: Examination, least_recall: float) -> Iterator[CheckResult]:
         failures = len(rows) if len(rows) > tolerated else 0
         yield CheckResult("unreachable", failures, describe_unreachable(exam, len(rows)), rows)
     if exam.sample:
-        yield _check_recall(exam.sample, exam.compression_loss or 0, least_recall)
+        yield _check_recall(exam.sample, exam.compressed_recall, least_recall)
     if subject.data is not None:
         mismatch = subject.pairing.mismatch
         what = "The graph was built from" if subject.is_graph else "These are answers for"
@@ -103,14 +103,14 @@ def _check_empty_rows(exam: Examination) -> CheckResult:
     return CheckResult("empty_row", len(rows), f"{describe_empty_rows(exam)} {need}", rows)
 
 
-def _check_recall(sample: RecallSample, compression_loss: float, least: float) -> CheckResult:
+def _check_recall(sample: RecallSample, compressed: float | None, least: float) -> CheckResult:
     if sample.mean < least - RECALL_ROUNDING:
         message = f"Recall is {sample.mean:.4f}, and at least {least:g} is needed."
         return CheckResult("low_recall", 1, message, worst_rows(sample)[0])
-    if sample.mean - compression_loss < least - RECALL_ROUNDING:
+    if compressed is not None and compressed < least - RECALL_ROUNDING:
         message = (
             f"With the compressed vectors that the index holds, recall is about "
-            f"{max(0, sample.mean - compression_loss):.2f}, and at least {least:g} is needed."
+            f"{compressed:.2f}, and at least {least:g} is needed."
         )
         return CheckResult("low_recall", 1, message)
     outlying, needed = sample.outlying, OUTLYING_SHARE_OF_MINIMUM * least

@@ -289,7 +289,8 @@ class InnerProductPoints(MetricPoints):
 
     @staticmethod
     def pair_scores(own: Array, others: Array) -> Array:
-        return -np.vecdot(others, own)
+        # BLAS may add float32 products in float64, which hnswlib and faiss do not.
+        return -np.einsum("...j,...j->...", others, own)
 
     def distances(self, scores: Array) -> Array:
         return scores

@@ -38,6 +38,14 @@ def knn_recalls(
     return recalls
 
 
+def chance_recall(subject: Subject, scorer: Scorer, rows: Array) -> float:
+    """The recall that random ids get. It is high under a metric that makes most rows ties."""
+    k = min(subject.links.width, subject.most_neighbors)
+    ids = np.random.default_rng(1).integers(subject.links.n, size=(len(rows), k))
+    truth = true_neighbors(scorer, rows, k, subject.deleted, Progress())
+    return float(_hit_shares(scorer, rows, ids, truth, np.full(len(rows), k)).mean())
+
+
 def search_recalls(subject: Subject, scorer: Scorer, rows: Array, progress: Progress) -> Array:
     """An index is searched with its library's arithmetic. The truth is exact in any case."""
     k = min(SEARCH_K, subject.most_neighbors)

@@ -92,8 +92,8 @@ def gather_statistics(exam: Examination) -> dict[str, float]:
     if exam.sample:
         statistics["sampled_rows"] = len(exam.sample.rows)
         statistics["outlying_rows"] = exam.sample.outlying.size
-    if exam.compression_loss is not None:
-        statistics["compression_loss"] = exam.compression_loss
+    if exam.compressed_recall is not None:
+        statistics["compressed_recall"] = exam.compressed_recall
     return statistics
 
 
@@ -192,12 +192,12 @@ def _observe_recall(exam: Examination) -> Iterator[Remark]:
     subject, sample, scorer = exam.subject, exam.sample, exam.conventions.scorer
     if sample is None or scorer is None:
         return
-    if exam.compression_loss is not None:
+    if exam.compressed_recall is not None:
         yield Remark(
             "compression",
             "The index quantises or transforms its vectors. The search recall is that of its graph "
             "with the data's own vectors. With those that it holds, recall is about "
-            f"{max(0, sample.mean - exam.compression_loss):.2f}.",
+            f"{exam.compressed_recall:.2f}.",
         )
     elif subject.graph.format == "faiss" and subject.pairing.index_vectors is None:
         yield Remark(

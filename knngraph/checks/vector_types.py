@@ -41,9 +41,11 @@ def guess_vectors(graph: StoredGraph) -> tuple[Array | None, str]:
 
     contenders = np.flatnonzero(fits > fits.max() - CLEAR_LEAD)
     is_vouched_for = fits.max() >= LEAST_FIT
-    if graph.vectors is not None and (
-        contenders[0] == 0 if is_vouched_for else _is_ordinary(readings[0][1])
-    ):
+    if _is_ordinary(readings[0][1]):
+        keeps_usual = contenders[0] == 0 or not is_vouched_for
+    else:
+        keeps_usual = fits.argmax() == 0 and is_vouched_for
+    if graph.vectors is not None and keeps_usual:
         chosen, reason = graph.vectors, ""
     elif len(contenders) == 1 and (is_vouched_for or len(readings) == 1):
         chosen, reason = readings[contenders[0]][0], ", which fit the graph's edges best"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from audit_cases import clusters, exact, failed, finding, gaussian, names
+from audit_cases import clusters, edited, exact, failed, finding, gaussian, names, random_ids
 from knngraph import Graph, audit
 from knngraph.data.fingerprint import fingerprint
 
@@ -15,12 +15,6 @@ X = gaussian(N, 8)
 IDS, DISTANCES = exact(X, K)
 OURS = Graph(IDS, DISTANCES, "knn", "euclidean", None, fingerprint(X), {})
 LIBRARIES = {-1: "faiss", N: "cKDTree", 2**32 - 1: "CAGRA", 2**63 - 1: "cuVS", -(2**63): "cuVS"}
-
-
-def edited(array, at, value, dtype=None):
-    array = array.astype(dtype or array.dtype)
-    array[at] = value
-    return array
 
 
 @pytest.mark.parametrize("graph", [OURS, IDS, (IDS, DISTANCES), (DISTANCES, IDS.astype(">u2"))])
@@ -175,11 +169,9 @@ def test_the_metric_of_bare_ids_is_inferred_unless_given(metric):
 
 
 def test_random_ids_and_shuffled_data():
-    rng = np.random.default_rng(0)
-    random_ids = (np.arange(N)[:, None] + 1 + rng.random((N, N - 1)).argsort()[:, :K]) % N
-    assert audit(random_ids).passed
-    assert failed(audit(random_ids, X)) == {"low_recall": 1}
-    shuffled = rng.permutation(X)
+    assert audit(random_ids(N, K)).passed
+    assert failed(audit(random_ids(N, K), X)) == {"low_recall": 1}
+    shuffled = np.random.default_rng(0).permutation(X)
     assert failed(audit((IDS, DISTANCES), shuffled)).keys() == {"low_recall", "bad_distance"}
     assert failed(audit(OURS, shuffled)).keys() == {"low_recall", "bad_distance", "wrong_data"}
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import beta
 
 import truth
-from audit_cases import exact, finding, gaussian
+from audit_cases import exact, failed, finding, gaussian
 from knngraph import Graph, audit, build
 from knngraph.checks.sampling import Stratum, estimate
 from knngraph.checks.scorer import Scorer
@@ -93,3 +93,19 @@ def test_a_query_does_not_block_the_way_to_its_own_copies(metric):
     x = np.repeat(gaussian(100, 32), 11, axis=0)
     report = audit(build(x, 16, metric=metric, device="cpu"), x, samples=200)
     assert report.search_recall["mean"] > 0.98
+
+
+@pytest.mark.parametrize(("wrong", "passes"), [(10, False), (6, False), (5, True)])
+def test_outlying_rows_need_half_the_minimum(wrong, passes):
+    x = gaussian(1000, 8)
+    x[:30] *= 1000
+    everyone = exact(x, 999)[0]
+    ids = everyone[:, :10].copy()
+    ids[:30, -wrong:] = everyone[:30, -wrong:]
+    report = audit(ids, x, min_recall=0.95)
+    assert report.knn_recall["mean"] > 0.95
+    assert failed(report) == ({} if passes else {"low_recall": 1})
+    if not passes:
+        fault = finding(report, "low_recall")
+        assert "30 outlying rows" in fault["message"]
+        assert sorted(fault["rows"]) == list(range(30))

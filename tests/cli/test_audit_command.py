@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from audit_cases import exact, gaussian
+from audit_cases import answers, exact, gaussian
 from knngraph import InputError, audit, load
-from sample_files import hdf5_bytes
+from sample_files import bin_bytes, hdf5_bytes, npz_bytes, vecs_bytes
 
 X = gaussian(300, 4)
 IDS, DISTANCES = exact(X, 6)
@@ -67,6 +67,42 @@ def test_chunked_files_and_the_metric_of_the_data(run):
     run("audit g.h5 --graph-key a --data x.h5 --min-recall 1")
     run("audit g.h5 --graph-key b --data x.h5 --min-recall 1", status=1)
     run("audit g.h5 --graph-key b --data x.h5 --min-recall 1 --metric euclidean")
+
+
+@pytest.mark.parametrize(
+    ("metric", "as_diskann"),
+    [("euclidean", np.square), ("cosine", lambda d: 2 * d), ("inner-product", np.negative)],
+)
+def test_answers_to_queries_in_each_kind_of_file(run, metric, as_diskann):
+    queries = gaussian(40, 4, 1)
+    ids, distances = answers(queries, X, 6, metric)
+    arrays = {"neighbors": ids, "distances": distances}
+    Path("sets.h5").write_bytes(hdf5_bytes(train=X, test=queries))
+    results = {
+        "r.h5": hdf5_bytes({"metric": metric}, **arrays),
+        "r.npz": npz_bytes(**arrays),
+        "r.ibin": bin_bytes(ids, as_diskann(distances)),
+        "r.ivecs": vecs_bytes(ids),
+    }
+    for name, content in results.items():
+        Path(name).write_bytes(content)
+        line = f"audit {name} --data sets.h5 --key test --against sets.h5 --against-key train"
+        result = json.loads(run(f"{line} --min-recall 1 --json").stdout)
+        assert (result["passed"], result["metric"], result["base_rows"]) == (True, metric, len(X))
+        assert result["knn_recall"]["mean"] == 1
+
+
+def test_the_key_of_the_base_and_the_page_of_answers(run):
+    queries = gaussian(40, 4, 1)
+    np.save("r.npy", answers(queries, X, 6)[0])
+    np.savez("queries.npz", v=queries, train=queries[::-1])
+    np.savez("base.npz", v=X, train=X[::-1])
+    line = "audit r.npy --data queries.npz --key v --against base.npz --min-recall 1"
+    assert "40 queries" in run(f"{line} --html page.html").stdout
+    assert "base.npz" in Page("page.html").text
+    assert "In-degree" not in Page("page.html").text
+    run(f"{line} --against-key train", status=1)
+    assert "also an input" in run(f"{line} --html base.npz", status=2).stderr
 
 
 def test_the_page_is_self_contained_and_names_stay_text(run):

@@ -1,6 +1,7 @@
 """Exports in the hands of the tools that they are for."""
 
 import gzip
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,12 @@ from scipy import sparse
 from sklearn.datasets import make_blobs
 from sklearn.metrics import adjusted_rand_score, pairwise_distances
 
+import truth
+from audit_cases import failed, gaussian, names
+from knngraph import audit, build
 from knngraph.data.fingerprint import fingerprint
-from knngraph.graph import Graph
+from knngraph.formats.table import format_module
+from knngraph.graph import Graph, as_stored
 from sample_files import points, true_neighbors
 
 FASHION = Path("/usr/share/datasets/fashion-mnist")
@@ -43,14 +48,14 @@ def search_recalls(run, x, queries, metric, flags=""):
     np.save("x.npy", x)
     run(f"build x.npy -o g.h5 --metric {metric} {flags}")
     wide = queries.astype("f8")
-    truth = -wide @ x.T if metric == "inner-product" else pairwise_distances(wide, x, metric)
-    kth = np.partition(truth, K - 1)[:, K - 1 : K]
+    true = -wide @ x.T if metric == "inner-product" else pairwise_distances(wide, x, metric)
+    kth = np.partition(true, K - 1)[:, K - 1 : K]
     recalls = {}
     for client, search in SEARCHES.items():
         run(f"export g.h5 --data x.npy -o g.{client}")
         ids = search(f"g.{client}", metric, queries)
         assert ids.min() >= 0
-        recalls[client] = float((np.take_along_axis(truth, ids, 1) <= kth).mean())
+        recalls[client] = float((np.take_along_axis(true, ids, 1) <= kth).mean())
     print(metric, x.shape, recalls)
     return recalls.values()
 
@@ -65,6 +70,46 @@ def test_stock_indexes_find_their_way_among_separated_blobs(run, metric, flags):
 @pytest.mark.parametrize("metric", ["euclidean", "inner-product"])
 def test_stock_indexes_search_a_tiny_graph(run, metric):
     assert min(search_recalls(run, points(12), points(30), metric)) == 1
+
+
+ROWS = gaussian(1200, 8)
+ARITHMETIC = {
+    "rounded to one row": (ROWS.astype("f8") + 1.7e9, "euclidean", {"hnswlib", "faiss"}),
+    "rounded a little": (ROWS.astype("f8") + 1e4, "euclidean", set()),
+    "float32 with an offset": (ROWS + 1e6, "euclidean", set()),
+    "squares overflow": (1e20 * ROWS, "euclidean", {"hnswlib", "faiss"}),
+    "squares underflow": (1e-30 * ROWS, "euclidean", {"hnswlib", "faiss"}),
+    "a narrow cone": (ROWS + 1e4, "cosine", {"hnswlib", "faiss"}),
+    "a wider cone": (ROWS + 30, "cosine", set()),
+    "the lengths of queries overflow": (1e20 * ROWS, "cosine", {"hnswlib"}),
+    "products vanish beside 1": (1e-5 * ROWS, "inner-product", {"hnswlib"}),
+}
+
+
+@pytest.mark.parametrize("name", ARITHMETIC)
+def test_export_and_audit_agree_with_the_librarys_own_arithmetic(run, name):
+    rows, metric, losers = ARITHMETIC[name]
+    queries, x = rows[:200], rows[200:]
+    graph = build(x, 24, metric=metric, device="cpu")
+    graph.save("g.h5")
+    np.save("x.npy", x)
+    true = truth.all_distances(*(truth.comparable(each, metric) for each in (queries, x)), metric)
+    for library, search in SEARCHES.items():
+        pytest.importorskip(library)
+        path, loses = Path(f"g.{library}"), library in losers
+        result = run(f"export g.h5 --data x.npy -o {path}", status=2 * loses)
+        assert path.exists() != loses
+        if loses:
+            assert "float32" in result.stderr
+            format_module(library).write_graph(path, replace(as_stored(graph), vectors=x))
+        real = truth.hit_shares(true, search(str(path), metric, queries.astype("f4"))).mean()
+        assert real < 0.1 if loses else real > 0.98
+
+        # hnswlib's file has no metric, and these tiny products would not show it.
+        report = audit(path, x, samples=100, metric=metric if metric == "inner-product" else None)
+        assert report.search_recall["mean"] == pytest.approx(real, abs=0.03)
+        assert failed(report) == ({"low_recall": 1} if loses else {})
+        assert ("index_arithmetic" in names(report, "observation")) == loses
 
 
 @pytest.mark.large

@@ -12,6 +12,7 @@ from sample_files import (
     bin_bytes,
     cagra_bytes,
     diskann_bytes,
+    hnswlib_bytes,
     true_neighbors,
     vecs_bytes,
 )
@@ -72,6 +73,21 @@ def test_a_cagra_index_needs_no_data_to_become_an_hnswlib_index(run):
     run("export cagra.bin -o g.hnswlib")
     index.load_index("g.hnswlib")
     assert (index.knn_query(X, 1)[0][:, 0] == np.arange(len(X))).mean() > 0.98
+
+
+def test_an_index_of_bytes_is_exported_with_their_values(run):
+    faiss, x = pytest.importorskip("faiss"), (255 * np.c_[X, X[::-1, :1]]).astype("u1")
+    Path("bytes.hnswlib").write_bytes(hnswlib_bytes(true_neighbors(x, 16)[0], x))
+    assert "4 uint8 values" in run("export bytes.hnswlib -o g.faiss").stderr
+    np.testing.assert_array_equal(faiss.read_index("g.faiss").reconstruct_n(), x)
+
+
+def test_frozen_points_are_not_exported(run):
+    Path("frozen").write_bytes(diskann_bytes([*IDS, IDS[0]], start=len(X), frozen=1))
+    run("export frozen --data x.npy -o g.ibin")
+    assert Path("g.ibin").read_bytes() == bin_bytes(IDS)
+    run("export frozen --data x.npy -o g.hnswlib")
+    run("audit g.hnswlib --data x.npy --min-recall 0.95")
 
 
 @pytest.mark.parametrize(

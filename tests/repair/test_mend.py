@@ -156,3 +156,12 @@ def test_a_modest_search_graph_keeps_its_degree_and_its_sound_rows(tmp_path):
     mended = checked(repair(tmp_path / "g.npz", x), x)
     assert mended.summary["search_recall"]["mean"] < 0.95
     assert changed_rows(ids, mended.neighbors) == faulty
+
+
+def test_wrong_outlying_rows_are_recomputed_and_no_others():
+    x = X * np.where(np.arange(N) < 20, 1000, 1)[:, None]
+    true = exact(x, N - 1)[0]
+    ids = np.vstack([true[:20, -K:], true[20:, 1 : K + 1]])
+    mended = checked(repair(ids, x), x)
+    assert mended.summary["recomputed_rows"] == 20
+    assert changed_rows(np.vstack([true[:20, :K], ids[20:]]), mended.neighbors) == []
