@@ -48,8 +48,8 @@ def pair_answers(answers: StoredGraph, queries: Array, base: Array) -> Pairing:
         )
     if answers.base_rows not in (None, len(base)):
         return Pairing(
-            mismatch=f"the matrix has {answers.base_rows:,} columns and the base has "
-            f"{len(base):,} rows"
+            mismatch=f"the answers choose among {answers.base_rows:,} rows and the base has "
+            f"{len(base):,}"
         )
     return Pairing(queries)
 

@@ -40,8 +40,6 @@ class StoredGraph:
     """How many entries of each row are edges, in formats whose rows differ in length."""
     recorded_k: int | None = None
     """How many neighbours the file says that each row has, not counting the row itself."""
-    base_rows: int | None = None
-    """How many rows the ids choose from, where the format says so: a sparse matrix's columns."""
     kind: Kind | None = None
     metric: MetricName | None = None
     unsupported_metric: str | None = None
@@ -75,5 +73,7 @@ class StoredGraph:
     build: dict[str, Any] = field(default_factory=dict)
     ordered: bool = True
     """False where the order within a row means nothing, as in a sparse matrix."""
+    base_rows: int | None = None
+    """How many rows the ids choose from, where the file says so, as a sparse matrix does."""
     notes: tuple[str, ...] = ()
     """What the reader saw that the user should know, as sentences."""

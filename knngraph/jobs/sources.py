@@ -98,8 +98,8 @@ def _require_graph(stored: StoredGraph) -> None:
     rows = len(stored.neighbors)
     if stored.base_rows not in (None, rows):
         raise InputError(
-            f"this is no graph, since it is not square: its {rows:,} rows choose among "
-            f"{stored.base_rows:,}. They are the answers to queries. {AUDIT_ANSWERS}"
+            f"this is no graph: it has {rows:,} rows, and its ids belong to another set of "
+            f"{stored.base_rows:,}. {AUDIT_ANSWERS}"
         )
 
 

@@ -152,7 +152,7 @@ def test_hints():
     assert "one_based" in names(check(ids + 1, base=edited(BASE, -1, 99)), "observation")
     assert "swapped" in finding(check(IDS, BASE, QUERIES), "wrong_data")["message"]
     matrix = NearestNeighbors().fit(BASE).kneighbors_graph(QUERIES)
-    assert "columns" in finding(check(matrix, base=BASE[:-1]), "wrong_data")["message"]
+    assert "among 1,500 rows" in finding(check(matrix, base=BASE[:-1]), "wrong_data")["message"]
 
 
 def test_a_result_object():
