@@ -50,23 +50,23 @@ def _from_pair(first: Any, second: Any, shape: tuple[int, int] | None) -> Stored
             "Give one distance for each id."
         )
     is_integer = [part.dtype.kind in "iu" for part in pair]
-    as_ids = {
+    candidates = {
         place: ids
         for place, part in enumerate(pair)
         if (is_integer[place] or not any(is_integer)) and (ids := _as_ids(part)) is not None
     }
-    if not as_ids:
+    if not candidates:
         raise InputError("neither of the pair holds whole numbers. One must hold integer ids.")
-    if len(as_ids) == 1:
-        [(place, ids)] = as_ids.items()
+    if len(candidates) == 1:
+        [(place, ids)] = candidates.items()
         return StoredGraph("npz", ids, pair[1 - place])
     n = shape[1] if shape else len(pair[0])
-    place = max(as_ids, key=lambda place: _likeness_to_ids(as_ids[place], n))
+    place = max(candidates, key=lambda place: _likeness_to_ids(candidates[place], n))
     note = (
         f"Both arrays hold whole numbers. The {('first', 'second')[place]} looks more like ids, "
         "and was taken for them. To leave no doubt, give integer ids and float distances."
     )
-    return StoredGraph("npz", as_ids[place], pair[1 - place], notes=(note,))
+    return StoredGraph("npz", candidates[place], pair[1 - place], notes=(note,))
 
 
 def _likeness_to_ids(matrix: Array, n: int) -> tuple[float, int]:
