@@ -80,7 +80,7 @@ def examine(subject: Subject, samples: int, progress: Progress) -> Examination:
 
     sample, loss, compressed_recall = None, 0.0, None
     if scorer and subject.has_recall:
-        sample = _sample_recall(subject, scorer, lengths.k, samples, progress)
+        sample = _sample_recall(subject, scorer, lengths.least_k, samples, progress)
         if subject.kind == "search":
             loss = _arithmetic_loss(subject, scorer, sample)
             compressed_recall = _compressed_recall(subject, scorer, sample)
@@ -104,13 +104,13 @@ def _find_topology(subject: Subject, scan: RowScan, progress: Progress) -> Topol
 
 
 def _sample_recall(
-    subject: Subject, scorer: Scorer, k: int, samples: int, progress: Progress
+    subject: Subject, scorer: Scorer, least_k: int, samples: int, progress: Progress
 ) -> RecallSample:
     def measure(rows: Array) -> Array:
         progress.stage("recall", len(rows))
         if subject.kind == "search":
             return search_recalls(subject, scorer, rows, progress)
-        return knn_recalls(subject, scorer, rows, k, progress)
+        return knn_recalls(subject, scorer, rows, least_k, progress)
 
     return sample_rows(scorer.queries, subject.live_rows(), samples, measure)
 

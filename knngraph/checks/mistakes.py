@@ -25,6 +25,10 @@ UNRELATED_RECALL = 0.1
 """Below this, the ids have little or nothing to do with the data."""
 MOST_USED_SHARE = 0.9
 """In a graph of the data, some edge leads to a row beyond this share of the rows."""
+FEWEST_USED_IDS = 100
+"""Fewer different ids than this may all stay below that share by chance."""
+FEWEST_POINTS = 4
+"""An array that names fewer points may be a tiny graph with repeats, and no list of edges."""
 
 AUDIT_ANSWERS = (
     "Audit answers to queries with `knngraph audit RESULT --data QUERIES --against BASE` "
@@ -95,10 +99,8 @@ def refuse_smaller_base(exam: Examination) -> None:
     if exam.sample.mean >= UNRELATED_RECALL or scan.counts["repeated_id"]:
         return
     used = np.flatnonzero(scan.in_degree)
-    # So few ids may fall below any bound by chance, or be the same few in every row.
-    if len(used) > max(2 * subject.links.width, 1 / (1 - MOST_USED_SHARE) ** 2) and (
-        used[-1] < MOST_USED_SHARE * subject.n
-    ):
+    is_varied = len(used) > max(2 * subject.links.width, FEWEST_USED_IDS)
+    if is_varied and used[-1] < MOST_USED_SHARE * subject.n:
         raise RecognisedMistake(
             "wrong_data",
             f"The graph has {subject.n:,} rows, but its ids only go up to {used[-1]:,}, and they "
@@ -113,7 +115,7 @@ def _is_edge_list(subject: Subject, data_rows: int | None) -> bool:
     ids = subject.links.neighbors[:]
     ends = ids if subject.n == 2 else ids.T
     edges, points = ends.shape[1], int(ends.max()) + 1
-    if not FEWEST_STRAY_IDS < points <= edges / 2 or data_rows == edges:
+    if not FEWEST_POINTS <= points <= edges / 2 or data_rows == edges:
         return False
     if subject.n == 2 or data_rows == points:
         return True

@@ -67,6 +67,8 @@ def compressed_scorer(subject: Subject, scorer: Scorer) -> IndexScorer | None:
     graph, compression = subject.graph, subject.graph.compression
     if compression is None or subject.pairing.index_vectors is not None:
         return None
+    if compression.dimensions != scorer.queries.dimensions:
+        return None
     decoded, transform = compression.decoded, compression.transform
     return IndexScorer(scorer, graph.format, decoded, graph.index_metric, transform)
 

@@ -24,6 +24,11 @@ class RowLengths(NamedTuple):
     need_for_neighbors: str | None
     """Why a row with no neighbour is a fault, as a sentence. None if it is not."""
 
+    @property
+    def least_k(self) -> int:
+        """The smallest k at which a row's recall is measured."""
+        return max(self.k, int(self.need_for_neighbors is not None))
+
 
 def neighbor_counts(subject: Subject, scan: RowScan) -> Array:
     """The lengths of a sparse graph's rows, without each row's own id."""

@@ -113,7 +113,8 @@ def _compression(owner: Any, storage: Any, transforms: list[Any]) -> Compression
             queries = step.apply(queries)
         return queries
 
-    return Compression(LazyArray((storage.ntotal, storage.d), np.float32, decode), transform)
+    decoded = LazyArray((storage.ntotal, storage.d), np.float32, decode)
+    return Compression(owner.d, decoded, transform)
 
 
 def _layers(faiss: Any, hnsw: Any) -> list[Layer]:

@@ -21,6 +21,8 @@ class Layer:
 class Compression:
     """How an index that quantises or transforms its vectors compares a query with them."""
 
+    dimensions: int
+    """The width of a query."""
     decoded: Array
     """What stands in for each vector, by position."""
     transform: Callable[[Array], Array]

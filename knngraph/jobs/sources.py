@@ -57,8 +57,8 @@ def open_subject(
 def check_before_writing(subject: Subject, progress: Progress) -> None:
     """Refuses input that no output may be made from, and says what was assumed about the rest."""
     refuse_wrong_layout(subject)
-    if subject.pairing.mismatch:
-        raise InputError(f"{subject.pairing.mismatch}. Pass the data that the graph is of.")
+    if mismatch := subject.pairing.mismatch:
+        raise InputError(f"{mismatch}. Pass the data that the graph was built from.")
     if subject.pairing.assumption:
         progress.notice(subject.pairing.assumption)
 

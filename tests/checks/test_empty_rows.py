@@ -57,6 +57,7 @@ def test_emptied_rows_are_a_fault(name, data):
 
 def test_a_column_of_own_ids_and_a_file_with_no_edges(tmp_path):
     assert failed(audit(np.arange(50)[:, None])) == {"empty_row": 50}
+    assert audit(np.arange(50)[:, None], X[:50]).knn_recall["mean"] == 0
     sparse.save_npz(tmp_path / "g.npz", sparse.csr_array((50, 50)))
     assert failed(audit(tmp_path / "g.npz")) == {"empty_row": 50}
 

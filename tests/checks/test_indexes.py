@@ -111,3 +111,4 @@ def test_a_compressed_index_is_held_to_the_recall_that_faiss_gets(path):
         # The index was trained on the audit's queries, which flatters it a little.
         assert report.statistics["compressed_recall"] == pytest.approx(real, abs=0.06)
         assert "compressed" in finding(report, "low_recall")["message"]
+    assert "not_checked" in names(audit(path, x[:, :5], samples=20), "observation")
