@@ -20,7 +20,7 @@ from knngraph.checks.rowscan import RowScan
 from knngraph.checks.sampling import RecallSample, sample_rows
 from knngraph.checks.scorer import Scorer
 from knngraph.checks.subject import Subject
-from knngraph.checks.survey import Survey, survey
+from knngraph.checks.survey import SurveyedVectors, survey
 from knngraph.checks.topology import Components, find_components, find_unreachable, mutual_share
 from knngraph.data.arrays import Array
 from knngraph.progress import Progress
@@ -53,7 +53,7 @@ class Topology:
 @dataclass(frozen=True)
 class Examination:
     subject: Subject
-    surveyed: Survey | None
+    surveyed: SurveyedVectors | None
     """Of the graph's own rows, which in a query result are the queries."""
     conventions: Conventions
     scan: RowScan
@@ -90,7 +90,7 @@ def examine(subject: Subject, samples: int, progress: Progress) -> Examination:
     )  # fmt: skip
 
 
-def _scorers(subject: Subject, surveyed: Survey) -> list[Scorer]:
+def _scorers(subject: Subject, surveyed: SurveyedVectors) -> list[Scorer]:
     sets = [surveyed] if subject.base is None else [survey(subject.base, "the base"), surveyed]
     return [Scorer(metric, *sets) for metric in ([subject.metric] if subject.metric else METRICS)]
 

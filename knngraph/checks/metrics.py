@@ -11,7 +11,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from knngraph.checks.survey import Survey
+from knngraph.checks.survey import SurveyedVectors
 from knngraph.data.arrays import Array
 from knngraph.errors import INTEGERS_TOO_WIDE, InputError
 from knngraph.settings import MetricName
@@ -73,7 +73,7 @@ class MetricPoints(ABC):
     score_of_copies: ClassVar[float] = 0.0
     """The largest score that the audit's own arithmetic gives to rows at distance 0."""
 
-    def __init__(self, surveyed: Survey, all_sets: Sequence[Survey]) -> None:
+    def __init__(self, surveyed: SurveyedVectors, all_sets: Sequence[SurveyedVectors]) -> None:
         """`all_sets` holds the base and then the queries. `surveyed` is one of the two."""
         self.x, self.lengths = surveyed.x, surveyed.lengths
         self.n, self.dimensions = self.x.shape
@@ -173,7 +173,7 @@ class EuclideanPoints(MetricPoints):
     """Far from the origin that loss would explain any value, so it excuses only this share of the
     scores nearby."""
 
-    def __init__(self, surveyed: Survey, all_sets: Sequence[Survey]) -> None:
+    def __init__(self, surveyed: SurveyedVectors, all_sets: Sequence[SurveyedVectors]) -> None:
         super().__init__(surveyed, all_sets)
         # float64 would round integers this large, so they are measured from one of the rows.
         self._origin = None
@@ -234,7 +234,7 @@ class CosinePoints(MetricPoints):
     LIBRARY_ABSOLUTE_ERROR = 1e-5
     """What 1 minus a float32 dot product of long rows loses."""
 
-    def __init__(self, surveyed: Survey, all_sets: Sequence[Survey]) -> None:
+    def __init__(self, surveyed: SurveyedVectors, all_sets: Sequence[SurveyedVectors]) -> None:
         super().__init__(surveyed, all_sets)
         # `build` keeps the scaled rows as float32 whenever the values fit, whatever their type.
         self.precision = np.dtype("f4" if surveyed.fits_float32 else "f8")

@@ -5,7 +5,7 @@ import numpy as np
 from knngraph.checks.blocks import CACHED_VALUES
 from knngraph.checks.links import NONE
 from knngraph.checks.metrics import METRICS, MetricPoints
-from knngraph.checks.survey import Survey
+from knngraph.checks.survey import SurveyedVectors
 from knngraph.data.arrays import Array, spans
 from knngraph.settings import MetricName
 
@@ -16,7 +16,9 @@ ROWS_FOR_CENTRE = 1000
 class Scorer:
     """Without `queries`, the rows of the base are their own queries, as in a graph."""
 
-    def __init__(self, metric: MetricName, base: Survey, queries: Survey | None = None) -> None:
+    def __init__(
+        self, metric: MetricName, base: SurveyedVectors, queries: SurveyedVectors | None = None
+    ) -> None:
         points, all_sets = METRICS[metric], (base, queries or base)
         self.metric = metric
         self.base = points(base, all_sets)

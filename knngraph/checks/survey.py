@@ -10,7 +10,7 @@ from knngraph.errors import InputError
 
 
 @dataclass(frozen=True)
-class Survey:
+class SurveyedVectors:
     x: Array
     lengths: Array
     duplicate_rows: int
@@ -19,7 +19,7 @@ class Survey:
     """Whether float32 holds every value exactly."""
 
 
-def survey(x: Array, name: str = "the data") -> Survey:
+def survey(x: Array, name: str = "the data") -> SurveyedVectors:
     """Refuses vectors that are not finite. `name` is what the message calls them."""
     n, dimensions = x.shape
     lengths, hashes = np.empty(n), np.empty(n, np.uint64)
@@ -46,4 +46,6 @@ def survey(x: Array, name: str = "the data") -> Survey:
 
     each_block(visit, spans(n, CACHED_VALUES // dimensions))
     hashes.sort()
-    return Survey(x, lengths, int(np.count_nonzero(hashes[1:] == hashes[:-1])), fits_float32)
+    return SurveyedVectors(
+        x, lengths, int(np.count_nonzero(hashes[1:] == hashes[:-1])), fits_float32
+    )
