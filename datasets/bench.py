@@ -15,13 +15,13 @@ import numpy as np
 import knngraph
 import sets
 from beam import SearchTest
-from knngraph.data.arrays import Array
+from knngraph.data.arrays import Array, to_host
 from knngraph.formats.table import read_vectors
 from knngraph.settings import Algo, Device, MetricName
 from meter import Meter, device_option
 from peers import PEERS, Peer, Shape, Task, usual_lists
 from report import Record, write_report
-from scoring import knn_truth, unit_rows
+from scoring import Truth, knn_truth, unit_rows
 
 SCORED_ROWS = 2000
 SEARCH_BEAM = 32
@@ -40,10 +40,15 @@ class Job:
     lists: int | None = None
     efforts: Mapping[str, int] = field(default_factory=dict)
     """By the peer's module: a setting known to just reach the recall, which saves the search."""
+    queries: int = sets.QUERIES
 
     @property
     def degree(self) -> int:
-        return 64 if self.task == "search" else 32
+        return 10 if self.has_queries else 64 if self.task == "search" else 32
+
+    @property
+    def has_queries(self) -> bool:
+        return self.task in ("query", "exact-query", "transform")
 
 
 def gpu_probes(probes: int) -> dict[str, int]:
@@ -55,6 +60,9 @@ JOBS = {
     "sift-99": Job("sift", recall=0.99, efforts=gpu_probes(72)),
     "sift-exact": Job("sift", "exact"),
     "sift-search": Job("sift", "search"),
+    "sift-truth": Job("sift", "exact-query", queries=10_000),
+    "sift-transform": Job("sift", "transform", queries=10),
+    "m128-query": Job("m128", "query", queries=1_000_000, efforts=gpu_probes(20)),
     "m384": Job("m384", peers=False),
     "m768": Job("m768", efforts=gpu_probes(24)),
     "m768-cosine": Job("m768", metric="cosine", peers=False),
@@ -75,54 +83,72 @@ class Race:
     ) -> None:
         self.job, self.meter, self.repeats, self.patience = job, meter, repeats, patience
         self.x, self.metric = data.rows, job.metric or data.metric
+        self.queries = data.queries if job.has_queries else None
         self.score: Callable[[Array], Array]
         if job.task == "search":
             test = SearchTest(self.x, data.queries, self.metric)
             self.score = partial(test.recalls, beam=SEARCH_BEAM)
+        elif job.has_queries:
+            scored = Truth(self.x, data.queries[:SCORED_ROWS], job.degree, self.metric)
+            self.score = lambda ids: scored.recalls(ids[:SCORED_ROWS])
         else:
             sample = sets.sample(len(self.x), SCORED_ROWS)
             truth = knn_truth(self.x, job.degree, self.metric, sample)
             self.score = lambda ids: truth.recalls(ids[truth.own])
 
     def contenders(self) -> Iterator[tuple[str, Callable[[], Record]]]:
-        if self.job.task == "exact":
+        if self.job.task == "transform":
+            yield "knngraph", self.run_transformer
+        elif self.job.task in ("exact", "exact-query"):
             yield "knngraph", partial(self.run_ours, "exact")
         else:
             yield from ((name, partial(self.run_ours, algo)) for name, algo in OURS.items())
         if self.job.peers and self.metric != "inner-product":
             for name, peer in PEERS.items():
-                if (peer.device, peer.task) == (self.meter.device, self.job.task):
+                if peer.device == self.meter.device and self.job.task in peer.tasks:
                     if peer.installed():
                         yield name, partial(self.run_peer, peer)
                     else:
                         click.echo(f"  {name}: not installed", err=True)
 
     def run_ours(self, algo: Algo) -> Record:
-        build = partial(
-            knngraph.build, self.x, self.job.degree, algo=algo, metric=self.metric,
-            kind="search" if self.job.task == "search" else "knn",
-            recall=self.job.recall, device=self.meter.device,
-        )  # fmt: skip
+        job = self.job
+        build: Callable[[], Any]
+        flags: dict[str, Any] = {
+            "algo": algo,
+            "metric": self.metric,
+            "recall": job.recall,
+            "device": self.meter.device,
+        }
+        if job.has_queries:
+            build = partial(knngraph.query, self.queries, self.x, job.degree, **flags)
+        else:
+            flags["kind"] = "search" if job.task == "search" else "knn"
+            build = partial(knngraph.build, self.x, job.degree, **flags)
         recall, peak = self.warm_up(lambda: build().neighbors)
         patience = self.patience if algo == "ivf-flat" else math.inf
         runs = self.repeat(lambda: build().summary, patience)
-        summary, seconds = sorted(runs, key=lambda run: run[1])[(len(runs) - 1) // 2]
+        summary, _ = sorted(runs, key=lambda run: run[1])[(len(runs) - 1) // 2]
         operations = 2 * summary["scanned_pairs"] * self.x.shape[1]
         scanning = summary["seconds"].get("scan")
-        return {
-            "seconds": seconds,
-            "runs": [seconds for _, seconds in runs],
-            "recall": recall,
-            "peak_bytes": peak,
-            "setting": summary["algo"],
+        return timed_record(runs, recall, peak, summary["algo"]) | {
             "scan_tflops": operations / scanning / 1e12 if scanning else None,
             "summary": summary,
         }
 
+    def run_transformer(self) -> Record:
+        """Only `transform` is timed, with queries on the host as a pipeline would give them."""
+        fitted = knngraph.KNeighborsTransformer(
+            self.job.degree, mode="connectivity", metric=self.metric, device=self.meter.device
+        ).fit(self.x)
+        transform = partial(fitted.transform, to_host(self.queries))
+        recall, peak = self.warm_up(lambda: transform().indices.reshape(-1, self.job.degree))
+        return timed_record(self.repeat(transform, math.inf), recall, peak, "exact")
+
     def run_peer(self, peer: Peer) -> Record:
         # The peers all run under the Euclidean metric, which orders unit rows as cosine does.
         x = unit_rows(self.x) if self.metric == "cosine" else self.x
-        shape = Shape(self.job.degree, self.job.lists or usual_lists(len(x)))
+        shape = Shape(self.job.degree, self.job.lists or usual_lists(len(x)), self.queries)
         effort = peer.effort and self.job.efforts.get(peer.module, peer.effort)
         for rounds_left in reversed(range(TUNING_ROUNDS)):
             peer.prepare()
@@ -132,14 +158,7 @@ class Race:
             # Misses fall about as the square of the effort.
             effort = math.ceil(effort * min(2, math.sqrt((1 - recall) / (1 - self.job.recall))))
         runs = self.repeat(lambda: len(peer.build(x, shape, effort)), self.patience)
-        times = [seconds for _, seconds in runs]
-        return {
-            "seconds": statistics.median_low(times),
-            "runs": times,
-            "recall": recall,
-            "peak_bytes": peak,
-            "setting": f"effort {effort}" if effort else "",
-        }
+        return timed_record(runs, recall, peak, f"effort {effort}" if effort else "")
 
     def warm_up(self, build: Callable[[], Array]) -> tuple[float, int]:
         """The recall and the peak memory, with the data, of a run that is not timed."""
@@ -151,6 +170,17 @@ class Race:
         while len(runs) < self.repeats and sum(seconds for _, seconds in runs) < patience:
             runs.append(self.meter.timed(work))
         return runs
+
+
+def timed_record(runs: list[tuple[Any, float]], recall: float, peak: int, setting: str) -> Record:
+    times = [seconds for _, seconds in runs]
+    return {
+        "seconds": statistics.median_low(times),
+        "runs": times,
+        "recall": recall,
+        "peak_bytes": peak,
+        "setting": setting,
+    }
 
 
 def jobs_named(name: str) -> dict[str, Job]:
@@ -203,14 +233,14 @@ def main(
     machine = {"hardware": meter.hardware, "product_tflops": meter.product_tflops()}
 
     @lru_cache(maxsize=1)
-    def load(dataset: str | Path) -> sets.Dataset:
+    def load(dataset: str | Path, queries: int) -> sets.Dataset:
         if isinstance(dataset, Path):
             return read_ann_benchmarks(dataset, meter.xp, most_rows)
-        return sets.load(dataset, meter.xp, most_rows, sources)
+        return sets.load(dataset, meter.xp, most_rows, sources, min(queries, most_rows or queries))
 
     records: list[Record] = []
     for name, job in jobs:
-        race = Race(job, load(job.dataset), meter, repeats, patience)
+        race = Race(job, load(job.dataset, job.queries), meter, repeats, patience)
         click.echo(f"{name}: {len(race.x):,} x {race.x.shape[1]}", err=True)
         about = {"job": name, "task": job.task, "target": job.recall, "shape": race.x.shape}
         for contender, run in race.contenders():

@@ -12,19 +12,21 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from knngraph.data.arrays import Array, namespace, spans
 
-Task: TypeAlias = Literal["knn", "exact", "search"]
+Task: TypeAlias = Literal["knn", "exact", "search", "query", "exact-query", "transform"]
 QUERY_BATCH = 100_000
 
 
 class Shape(NamedTuple):
     degree: int
     lists: int
+    queries: Array | None = None
+    """If there are any, they are looked up in place of the rows themselves."""
 
 
 class Peer(NamedTuple):
     module: str
     device: str
-    task: Task
+    tasks: tuple[Task, ...]
     build: Callable[[Array, Shape, int], Array]
     effort: int = 0
     """Where the search for enough effort starts, or 0 if there is nothing to tune."""
@@ -56,9 +58,10 @@ def flashlib_ivf_flat(x: Array, shape: Shape, probes: int) -> Array:
 
     rows = torch.from_dlpack(x)
     index = flash_ivf_flat_build(rows, shape.lists, niter=10)
+    queries, k = (x, shape.degree + 1) if shape.queries is None else (shape.queries, shape.degree)
     found = [
-        flash_ivf_flat_search(index, batch, shape.degree + 1, nprobe=probes)[1]
-        for batch in rows.split(QUERY_BATCH)
+        flash_ivf_flat_search(index, batch, k, nprobe=probes)[1]
+        for batch in torch.from_dlpack(queries).split(QUERY_BATCH)
     ]
     return namespace(x).from_dlpack(torch.cat(found))
 
@@ -147,13 +150,13 @@ def hnswlib_self_search(x: Array, shape: Shape, beam: int) -> Array:
 
 
 PEERS = {
-    "flashlib": Peer("flashlib", "gpu", "knn", flashlib_ivf_flat, 8, empty_torch_cache),
-    "cuvs-ivf-flat": Peer("cuvs", "gpu", "knn", cuvs_ivf_flat, 8, new_rmm_pool),
-    "cuvs-nn-descent": Peer("cuvs", "gpu", "knn", cuvs_nn_descent, 0, new_rmm_pool),
-    "cuvs-exact": Peer("cuvs", "gpu", "exact", cuvs_exact, 0, new_rmm_pool),
-    "cuvs-cagra": Peer("cuvs", "gpu", "search", cuvs_cagra, 0, new_rmm_pool),
-    "pynndescent": Peer("pynndescent", "cpu", "knn", pynndescent_lean, 8),
-    "faiss-ivf-pq": Peer("faiss", "cpu", "knn", faiss_ivf_pq, 6),
-    "faiss-ivf-flat": Peer("faiss", "cpu", "knn", partial(faiss_ivf, codec="Flat"), 6),
-    "hnswlib": Peer("hnswlib", "cpu", "knn", hnswlib_self_search, 20),
+    "flashlib": Peer("flashlib", "gpu", ("knn", "query"), flashlib_ivf_flat, 8, empty_torch_cache),
+    "cuvs-ivf-flat": Peer("cuvs", "gpu", ("knn",), cuvs_ivf_flat, 8, new_rmm_pool),
+    "cuvs-nn-descent": Peer("cuvs", "gpu", ("knn",), cuvs_nn_descent, 0, new_rmm_pool),
+    "cuvs-exact": Peer("cuvs", "gpu", ("exact",), cuvs_exact, 0, new_rmm_pool),
+    "cuvs-cagra": Peer("cuvs", "gpu", ("search",), cuvs_cagra, 0, new_rmm_pool),
+    "pynndescent": Peer("pynndescent", "cpu", ("knn",), pynndescent_lean, 8),
+    "faiss-ivf-pq": Peer("faiss", "cpu", ("knn",), faiss_ivf_pq, 6),
+    "faiss-ivf-flat": Peer("faiss", "cpu", ("knn",), partial(faiss_ivf, codec="Flat"), 6),
+    "hnswlib": Peer("hnswlib", "cpu", ("knn",), hnswlib_self_search, 20),
 }

@@ -38,12 +38,12 @@ def result_row(record: Record, same_job: list[Record]) -> dict[str, object]:
         return row | {"Setting": f"failed: {record['error'].partition(':')[0]}"}
     row |= {
         "Setting": record["setting"],
-        "Seconds": f"{record['seconds']:.3f}",
+        "Seconds": f"{record['seconds']:.4f}",
         "Runs": len(record["runs"]),
         "Recall": f"{record['recall']:.4f}",
         "Peak GB": f"{record['peak_bytes'] / 1e9:.2f}",
     }
-    needed = record["target"] if record["task"] == "knn" else 0
+    needed = record["target"] if record["task"] in ("knn", "query") else 0
     rivals = [r["seconds"] for r in same_job if not is_ours(r) and r.get("recall", -1) >= needed]
     if is_ours(record) and rivals and record["recall"] >= needed:
         row["Speed-up over the fastest peer"] = f"{min(rivals) / record['seconds']:.1f}"
@@ -88,7 +88,7 @@ def plot(records: list[Record]) -> Figure:
             (legend[name],) = axes.plot(
                 record["recall"], record["seconds"], marker, color=colours[name], markersize=8
             )
-        if first["task"] == "knn":
+        if first["task"] in ("knn", "query"):
             axes.axvline(first["target"], color="grey", linestyle=":")
         rows, dimensions = first["shape"]
         axes.set_title(f"{first['job']}: {rows:,} x {dimensions}\n{first['hardware']}", size=9)

@@ -42,6 +42,7 @@ class Order(NamedTuple):
     """numpy or cupy, for a recipe that can generate on the GPU."""
     sources: Path
     """A folder that holds the photographs and the Fashion-MNIST files, at any depth."""
+    queries: int
 
 
 def sample(n: int, count: int) -> Array:
@@ -101,7 +102,7 @@ def manifold(n: int, dimensions: int, xp: Any = np, seed: int = 1) -> Array:
 
 def embeddings(dimensions: int, order: Order) -> Dataset:
     rows = manifold(order.n, dimensions, order.xp)
-    return Dataset(rows, manifold(QUERIES, dimensions, order.xp, seed=2))
+    return Dataset(rows, manifold(order.queries, dimensions, order.xp, seed=2))
 
 
 def fashion(order: Order) -> Dataset:
@@ -111,7 +112,7 @@ def fashion(order: Order) -> Dataset:
         return np.frombuffer(gzip.decompress(path[0].read_bytes())[header:], np.uint8)
 
     train, test = (images(part).reshape(-1, 28 * 28) for part in ("train", "t10k"))
-    return Dataset(train[: order.n], test[:QUERIES])
+    return Dataset(train[: order.n], test[: order.queries])
 
 
 def sift(order: Order) -> Dataset:
@@ -123,7 +124,7 @@ def sift(order: Order) -> Dataset:
         DATA.mkdir(exist_ok=True)
         np.save(cache, found[np.random.default_rng(0).permutation(len(found))])
     shuffled = np.load(cache)
-    return Dataset(shuffled[:-QUERIES][: order.n], shuffled[-QUERIES:])
+    return Dataset(shuffled[: -order.queries][: order.n], shuffled[-order.queries :])
 
 
 def descriptors(photograph: Path) -> Array:
@@ -155,12 +156,12 @@ def source_files(sources: Path, pattern: str, package: str) -> list[Path]:
 def nudged(make_rows: Callable[[int], Array], order: Order) -> Dataset:
     """For a set that has no queries of its own: some of its rows, each moved a little."""
     rows = make_rows(order.n)
-    return Dataset(rows, rows[sample(len(rows), QUERIES)] + 0.01)
+    return Dataset(rows, rows[sample(len(rows), order.queries)] + 0.01)
 
 
 def held_out(make_rows: Callable[[int], Array], order: Order) -> Dataset:
     """For a set with structure finer than a nudge, whose queries must be rows of its own kind."""
-    rows = make_rows(order.n + QUERIES)
+    rows = make_rows(order.n + order.queries)
     return Dataset(rows[: order.n], rows[order.n :])
 
 
@@ -181,11 +182,12 @@ RECIPES: dict[str, tuple[int, Callable[[Order], Dataset]]] = {
 
 
 def load(
-    name: str, xp: Any = np, most_rows: int | None = None, sources: Path = DATA / "sources"
-) -> Dataset:
+    name: str, xp: Any = np, most_rows: int | None = None, sources: Path = DATA / "sources",
+    queries: int = QUERIES,
+) -> Dataset:  # fmt: skip
     """A set as float32 arrays of the module `xp`."""
     size, recipe = RECIPES[name]
-    made = recipe(Order(min(size, most_rows or size), xp, sources))
+    made = recipe(Order(min(size, most_rows or size), xp, sources, queries))
     return Dataset(xp.asarray(made.rows, np.float32), xp.asarray(made.queries, np.float32))
 
 

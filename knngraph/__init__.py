@@ -6,10 +6,8 @@ from typing import TYPE_CHECKING, Any
 from knngraph.errors import AuditError, InputError, KnnGraphError, MachineError, RecallWarning
 
 if TYPE_CHECKING:
-    from knngraph.api import build, query
+    from knngraph.api import audit, build, query, repair
     from knngraph.graph import Graph, load
-    from knngraph.jobs.audit import audit
-    from knngraph.jobs.repair.mend import repair
     from knngraph.sampler import WeightedSampler
     from knngraph.transformer import KNeighborsTransformer
 
@@ -34,11 +32,11 @@ _HOMES = {
     "Graph": "graph",
     "KNeighborsTransformer": "transformer",
     "WeightedSampler": "sampler",
-    "audit": "jobs.audit",
+    "audit": "api",
     "build": "api",
     "load": "graph",
     "query": "api",
-    "repair": "jobs.repair.mend",
+    "repair": "api",
 }
 
 

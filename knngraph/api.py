@@ -1,11 +1,17 @@
 """The library's functions. Each opens its inputs and hands them to a job."""
 
 import os
+from dataclasses import replace
 
+from knngraph.checks.examination import DEFAULT_SAMPLES
+from knngraph.checks.report import Report
 from knngraph.data.inputs import open_dataset
 from knngraph.graph import Graph
+from knngraph.jobs.audit import audit_subject
 from knngraph.jobs.build import build_graph
 from knngraph.jobs.query import answer_queries
+from knngraph.jobs.repair.mend import repair_subject
+from knngraph.jobs.sources import open_subject
 from knngraph.jobs.start import choose_metric
 from knngraph.parts.resources import Resources
 from knngraph.progress import LoggedProgress
@@ -86,3 +92,59 @@ def query(
     metric = choose_metric(metric, progress, queries, base)
     settings = Settings(metric=metric, recall=recall, algo=algo, device=device, seed=seed)
     return answer_queries(queries, base, k, settings, resources, progress)
+
+
+def audit(
+    graph: object,
+    data: object = None,
+    *,
+    against: object = None,
+    key: str | None = None,
+    against_key: str | None = None,
+    graph_key: str | None = None,
+    format: str | None = None,
+    metric: MetricName | None = None,
+    kind: Kind | None = None,
+    min_recall: float | None = None,
+    samples: int = DEFAULT_SAMPLES,
+    html: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Tell whether a graph from any library can be trusted. A fault is reported, not raised.
+
+    `graph` is a `Graph`, a path, a matrix of ids, a pair of ids and distances in either order, or
+    a SciPy sparse matrix. `data` is the vectors or their path. With it the distances are checked,
+    and recall is measured on `samples` rows and must be at least `min_recall` (0.5).
+
+    With `against`, `graph` holds the answers to the queries `data`, and its ids are rows of
+    `against`.
+
+    Arrays may be on a GPU. `html` names a page to write. The other arguments are the flags of
+    `knngraph audit`, `format` being `--from`.
+    """
+    progress = LoggedProgress()
+    subject = open_subject(
+        graph, data, key, graph_key, format, metric, kind,
+        against=against, against_key=against_key, progress=progress,
+    )  # fmt: skip
+    return audit_subject(subject, (graph, data, against), min_recall, samples, html, progress)
+
+
+def repair(
+    graph: object,
+    data: object = None,
+    *,
+    key: str | None = None,
+    graph_key: str | None = None,
+    format: str | None = None,
+    metric: MetricName | None = None,
+    kind: Kind | None = None,
+) -> Graph:
+    """Turn any graph that `audit` reads into a valid one, keeping its sound rows' neighbours.
+
+    The arguments are as for `audit`. `data` may be left out only for an index that holds its
+    vectors. The result's `summary["changes"]` says what was done.
+    """
+    progress = LoggedProgress()
+    subject = open_subject(graph, data, key, graph_key, format, metric, kind, progress=progress)
+    mended, put = repair_subject(subject, progress), subject.data_module.asarray
+    return replace(mended, neighbors=put(mended.neighbors), distances=put(mended.distances))

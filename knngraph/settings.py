@@ -15,10 +15,13 @@ Device: TypeAlias = Literal["auto", "gpu", "cpu"]
 
 DEFAULT_DEGREE = 64
 MOST_ROWS = 2**31 - 1
+"""Ids are int32."""
 MOST_DIMENSIONS = 16_384
 MOST_NEIGHBORS = 1024
 MOST_CANDIDATES = 8192
+"""One query's candidates must fit a GPU's shared memory while they are refined."""
 LEAST_SEARCH_DEGREE = 8
+"""With fewer edges, too few would be left beside those for navigation and for copies."""
 
 
 @dataclass(frozen=True)

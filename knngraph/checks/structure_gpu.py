@@ -5,6 +5,7 @@ import cupy
 from knngraph.data.arrays import Array
 
 HOPS_BETWEEN_WAITS = 12
+"""Most search graphs are crossed in fewer hops, so one count at the end is usually enough."""
 
 # One thread an entry. The counters are in the order of ROW_CHECKS.
 CHECK_ENTRY = cupy.ElementwiseKernel(

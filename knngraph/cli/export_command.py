@@ -51,8 +51,8 @@ def export_command(
     from knngraph.jobs.export import export_graph
     from knngraph.jobs.sources import open_subject
 
-    subject = open_subject(graph_path, data, key, **source)
     with terminal_progress() as progress, atomic_output(output) as draft:
+        subject = open_subject(graph_path, data, key, **source, progress=progress)
         written = export_graph(draft, subject, target, k, data, key, progress)
     rows, degree = written.neighbors.shape
     shown = click.format_filename(output)

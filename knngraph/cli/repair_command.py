@@ -8,7 +8,7 @@ import click
 
 from knngraph.cli.options import FILE, json_option, output_option, source_options
 from knngraph.formats.output import check_output
-from knngraph.formats.table import check_graph_name
+from knngraph.formats.suffixes import check_suffix
 
 MODEST_RECALL = 0.9
 """Below this, a new build would be clearly better than the repaired graph."""
@@ -28,7 +28,7 @@ def repair_command(
     reconnected. It needs --data, unless GRAPH is an index that holds its vectors.
     """
     check_output(output, graph, data)
-    check_graph_name(output)
+    check_suffix(output, "knngraph")
 
     from knngraph.checks.report import describe_recall
     from knngraph.cli.terminal import terminal_progress

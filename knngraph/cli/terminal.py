@@ -33,6 +33,7 @@ class TerminalProgress(Progress):
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
+            self._bar = None
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from knngraph.data.arrays import to_host
 from knngraph.data.conversion import FLOAT32_TINY
 from knngraph.data.metrics import METRICS
 from knngraph.errors import InputError
+from knngraph.formats import vecs
 from knngraph.formats.blocks import Blocks, write_hdf5
 
 Writer = Callable[[Path, Blocks, dict[str, Any]], None]
@@ -64,10 +65,7 @@ def _write_ground_truth(path: Path, blocks: Blocks, summary: dict[str, Any]) -> 
 
 
 def _write_ivecs(path: Path, blocks: Blocks, summary: dict[str, Any]) -> None:
-    with path.open("wb") as file:
-        for block in blocks.read():
-            ids = to_host(block.neighbors).astype("<i4")
-            file.write(np.insert(ids, 0, blocks.shape[1], axis=1).tobytes())
+    vecs.write_ids(path, (to_host(block.neighbors) for block in blocks.read()))
 
 
 WRITERS: dict[str, Writer] = {

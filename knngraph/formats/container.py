@@ -19,14 +19,14 @@ def read_graph(format: str, catalog: keys.Catalog, key: str | None) -> StoredGra
     name, notes = keys.choose_ids(catalog, key)
     if parts := catalog[name].sparse_parts:
         return replace(sparse.sparse_graph(*parts()), format=format, notes=notes)
-    keys.refuse_query_results(catalog, name)
     distances, doubts = keys.distances_beside(catalog, name)
-    return graph_of(
+    graph = graph_of(
         format,
         catalog[name].open(),
         catalog[distances].open() if distances else None,
         notes + doubts,
     )
+    return replace(graph, base_rows=keys.benchmark_base_rows(catalog, name))
 
 
 def graph_of(

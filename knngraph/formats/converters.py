@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from knngraph.data.arrays import Array, spans
+from knngraph.data.metrics import METRICS
 from knngraph.errors import InputError
 from knngraph.settings import Kind, MetricName
 
@@ -22,7 +23,7 @@ def require_true_neighbors(kind: Kind | None, purpose: str) -> None:
 
 
 def require_true_distances(metric: MetricName | None, purpose: str) -> None:
-    if metric == "inner-product":
+    if metric in METRICS and METRICS[metric].inner:
         raise InputError(
             f"{purpose} needs distances that are never negative, and inner product gives none. "
             "Build with the cosine or euclidean metric."

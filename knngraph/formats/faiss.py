@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from knngraph.data.arrays import Array, spans
+from knngraph.data.metrics import METRICS
 from knngraph.errors import InputError
 from knngraph.formats.extras import import_extra
 from knngraph.formats.index_vectors import index_vectors
@@ -73,7 +74,9 @@ def write_graph(path: Path, graph: StoredGraph) -> None:
     n, degree = graph.neighbors.shape
     half_width = max(2, -(-degree // 2))
     vectors = index_vectors(graph)
-    metric = faiss.METRIC_L2 if graph.metric == "euclidean" else faiss.METRIC_INNER_PRODUCT
+    assert graph.metric
+    is_product = METRICS[graph.metric].inner or METRICS[graph.metric].unit_rows
+    metric = faiss.METRIC_INNER_PRODUCT if is_product else faiss.METRIC_L2
     index = faiss.IndexHNSWFlat(vectors.shape[1], half_width, metric)
     for rows in spans(n, BLOCK_BYTES // (4 * index.d)):
         index.storage.add(vectors[rows])

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from knngraph.data.arrays import Array
+from knngraph.data.metrics import METRICS
 from knngraph.errors import InputError
 from knngraph.formats.lazy import LazyArray
 from knngraph.formats.stored import StoredGraph
@@ -13,11 +14,12 @@ from knngraph.formats.stored import StoredGraph
 def index_vectors(graph: StoredGraph) -> LazyArray:
     """float32, and of unit length under cosine, which both libraries compute as a dot product."""
     vectors: Array = graph.vectors
+    is_scaled = graph.metric is not None and METRICS[graph.metric].unit_rows
 
     def read(rows: Any) -> Array:
         block = np.asarray(vectors[rows], np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            if graph.metric == "cosine":
+            if is_scaled:
                 lengths = np.linalg.norm(block, axis=1, keepdims=True)
                 block = block / np.where(lengths > 0, lengths, 1)
             block = np.ascontiguousarray(block, "<f4")

@@ -126,14 +126,12 @@ def distances_beside(catalog: Catalog, ids: str) -> tuple[str | None, tuple[str,
     )
 
 
-def refuse_query_results(catalog: Catalog, ids: str) -> None:
-    if ids == "neighbors" and "train" in catalog and "test" in catalog:
-        rows = catalog[ids].shape[:1]
-        if rows == catalog["test"].shape[:1]:
-            raise InputError(
-                "it is an ann-benchmarks file, whose `neighbors` belong to its queries (`test`) "
-                "and are not a graph of `train`. Make that graph with `knngraph build`."
-            )
+def benchmark_base_rows(catalog: Catalog, ids: str) -> int | None:
+    """The `neighbors` of an ann-benchmarks file answer its queries, `test`, from `train`."""
+    is_benchmark = ids == "neighbors" and "train" in catalog and "test" in catalog
+    if is_benchmark and catalog[ids].shape[:1] == catalog["test"].shape[:1]:
+        return catalog["train"].shape[0]
+    return None
 
 
 def _holds_ids(entry: Entry, name: str) -> bool:

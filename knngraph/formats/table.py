@@ -13,7 +13,6 @@ from types import ModuleType
 from typing import TYPE_CHECKING, NamedTuple
 
 from knngraph.errors import InputError, KnnGraphError
-from knngraph.formats.suffixes import check_suffix
 
 if TYPE_CHECKING:
     from knngraph.data.arrays import Array
@@ -85,17 +84,14 @@ def read_graph(
     return graph
 
 
-def check_graph_name(path: Path) -> None:
-    check_suffix(path, "knngraph")
-
-
 def files_behind(path: Path) -> list[Path]:
     """The file itself, and every other file that a reader of it may open."""
     import h5py
 
     from knngraph.formats.h5sources import Sources
 
-    files = [path, Path(f"{path}.data")]  # a DiskANN graph is read with the vectors beside it
+    # A DiskANN graph is read with the vectors and the tags beside it.
+    files = [path, Path(f"{path}.data"), Path(f"{path}.tags")]
     # A file that cannot be opened is refused with a better message when it is read.
     with suppress(InputError), _reading(path):
         if h5py.is_hdf5(path):

@@ -1,5 +1,6 @@
 """.fvecs, .bvecs and .ivecs: no file header, and each row after its own int32 length."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +43,10 @@ def read_graph(path: Path, key: str | None) -> StoredGraph:
 
 def write_graph(path: Path, graph: StoredGraph) -> None:
     n, degree = graph.neighbors.shape
+    write_ids(path, (graph.neighbors[rows] for rows in spans(n, BLOCK_BYTES // (4 * degree))))
+
+
+def write_ids(path: Path, blocks: Iterable[Array]) -> None:
     with path.open("wb") as file:
-        for rows in spans(n, BLOCK_BYTES // (4 * degree)):
-            file.write(np.insert(graph.neighbors[rows].astype(ID_TYPE), 0, degree, 1).tobytes())
+        for ids in blocks:
+            file.write(np.insert(ids.astype(ID_TYPE), 0, ids.shape[1], axis=1).tobytes())

@@ -1,10 +1,9 @@
-"""`knngraph.audit`."""
+"""Judges a graph or the answers to queries, and writes the page."""
 
 import os
 from numbers import Integral, Real
 from pathlib import Path
 
-from knngraph.checks.examination import DEFAULT_SAMPLES
 from knngraph.checks.mistakes import RecognisedMistake, refuse_wrong_layout
 from knngraph.checks.page import render_page
 from knngraph.checks.report import Report
@@ -12,44 +11,8 @@ from knngraph.checks.subject import Subject
 from knngraph.checks.verdict import assess, report_mistake
 from knngraph.errors import InputError
 from knngraph.formats.output import atomic_output, check_output
-from knngraph.jobs.sources import open_subject
-from knngraph.progress import LoggedProgress, Progress
-from knngraph.settings import Kind, MetricName
-
-
-def audit(
-    graph: object,
-    data: object = None,
-    *,
-    against: object = None,
-    key: str | None = None,
-    against_key: str | None = None,
-    graph_key: str | None = None,
-    format: str | None = None,
-    metric: MetricName | None = None,
-    kind: Kind | None = None,
-    min_recall: float | None = None,
-    samples: int = DEFAULT_SAMPLES,
-    html: str | os.PathLike[str] | None = None,
-) -> Report:
-    """Tell whether a graph from any library can be trusted. A fault is reported, not raised.
-
-    `graph` is a `Graph`, a path, a matrix of ids, a pair of ids and distances in either order, or
-    a SciPy sparse matrix. `data` is the vectors or their path. With it the distances are checked,
-    and recall is measured on `samples` rows and must be at least `min_recall` (0.5).
-
-    With `against`, `graph` holds the answers to the queries `data`, and its ids are rows of
-    `against`.
-
-    Arrays may be on a GPU. `html` names a page to write. The other arguments are the flags of
-    `knngraph audit`, `format` being `--from`.
-    """
-    progress = LoggedProgress()
-    subject = open_subject(
-        graph, data, key, graph_key, format, metric, kind,
-        against=against, against_key=against_key, progress=progress,
-    )  # fmt: skip
-    return audit_subject(subject, (graph, data, against), min_recall, samples, html, progress)
+from knngraph.formats.suffixes import check_suffix
+from knngraph.progress import Progress
 
 
 def audit_subject(
@@ -76,6 +39,7 @@ def audit_subject(
     }
     if html is not None:
         check_output(Path(html), *files.values(), *subject.files)
+        check_suffix(Path(html), "html")
 
     try:
         refuse_wrong_layout(subject)

@@ -9,6 +9,7 @@ from knngraph.checks.edges import in_range
 from knngraph.data.arrays import Array, to_host
 from knngraph.data.inputs import open_dataset
 from knngraph.errors import InputError
+from knngraph.formats.ids import as_ids
 from knngraph.formats.sparse import sparse_graph
 from knngraph.formats.stored import StoredGraph
 from knngraph.graph import Graph, as_stored
@@ -33,7 +34,7 @@ def graph_in_memory(graph: Any, shape: tuple[int, int] | None) -> StoredGraph:
     if isinstance(graph, tuple) and len(graph) == 2:
         return _from_pair(graph[0], graph[1], shape)
     matrix = _matrix(graph, "the graph", shape)
-    if (ids := _as_ids(matrix)) is None:
+    if (ids := as_ids(matrix)) is None:
         raise InputError(
             f"the graph holds {matrix.dtype} values that are not whole numbers. Give a matrix of "
             "integer ids, with one row for each point."
@@ -53,7 +54,7 @@ def _from_pair(first: Any, second: Any, shape: tuple[int, int] | None) -> Stored
     candidates = {
         place: ids
         for place, part in enumerate(pair)
-        if (is_integer[place] or not any(is_integer)) and (ids := _as_ids(part)) is not None
+        if (is_integer[place] or not any(is_integer)) and (ids := as_ids(part)) is not None
     }
     if not candidates:
         raise InputError("neither of the pair holds whole numbers. One must hold integer ids.")
@@ -89,12 +90,3 @@ def _matrix(value: Any, name: str, shape: tuple[int, int] | None) -> Array:
             "row for each point. An adjacency matrix must be a SciPy sparse matrix."
         )
     return matrix
-
-
-def _as_ids(matrix: Array) -> Array | None:
-    """The matrix as integers, or None if it holds anything but whole numbers."""
-    if matrix.dtype.kind in "iu":
-        return matrix
-    values = to_host(matrix).astype(np.float64)
-    is_whole = (np.abs(values) < 2.0**63) & (values == np.rint(values))
-    return values.astype(np.int64) if is_whole.all() else None

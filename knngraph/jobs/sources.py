@@ -59,8 +59,8 @@ def check_before_writing(subject: Subject, progress: Progress) -> None:
     refuse_wrong_layout(subject)
     if mismatch := subject.pairing.mismatch:
         raise InputError(f"{mismatch}. Pass the data that the graph was built from.")
-    if subject.pairing.assumption:
-        progress.notice(subject.pairing.assumption)
+    for note in filter(None, [*subject.graph.notes, subject.pairing.assumption]):
+        progress.notice(note)
 
 
 def _open_graph(

@@ -216,3 +216,12 @@ def test_ten_million_rows_stream():
     assert result["findings"][0]["rows"] == [n - 2]
     assert seconds < 15
     assert peak < 1e9
+
+
+def test_an_ann_benchmarks_file_is_audited_against_itself(run):
+    queries = gaussian(40, 4, 1)
+    ids, distances = answers(queries, X, 6, "cosine")
+    arrays = {"train": X, "test": queries, "neighbors": ids, "distances": distances}
+    Path("f.hdf5").write_bytes(hdf5_bytes({"distance": "angular"}, **arrays))
+    run("audit f.hdf5 --data f.hdf5 --key test --against f.hdf5 --against-key train --min-recall 1")
+    assert "--against" in run("audit f.hdf5 --data f.hdf5", status=2).stderr

@@ -62,6 +62,15 @@ def test_ground_truth_is_in_diskanns_convention(run, metric):
     np.testing.assert_allclose(values, np.take_along_axis(true, ids, 1), rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner-product"])
+@pytest.mark.parametrize("suffix", ["h5", "npz", "ibin", "ivecs"])
+def test_the_audit_reads_and_passes_the_answers(run, metric, suffix):
+    run(f"query queries.npy --against base.npy --algo exact --metric {metric} -o out.{suffix}")
+    line = f"audit out.{suffix} --data queries.npy --against base.npy --samples 200 --json"
+    report = json.loads(run(line).stdout)
+    assert (report["metric"], report["knn_recall"]["mean"]) == (metric, 1)
+
+
 @pytest.mark.parametrize("scale", [1e25, 1e-25])
 def test_squares_that_leave_float32_are_not_written(run, scale):
     np.save("x.npy", BASE * np.float32(scale))

@@ -24,7 +24,7 @@ def test_a_file_is_benchmarked_past_a_failing_peer_and_redrawn(tmp_path, monkeyp
     with h5py.File(tmp_path / "mine.hdf5", "w") as file:
         file["train"], file["test"] = sets.manifold(2500, 16), sets.manifold(50, 16, seed=2)
         file.attrs["distance"] = "angular"
-    monkeypatch.setattr(bench, "PEERS", {"broken": Peer("numpy", device, "knn", broken)})
+    monkeypatch.setattr(bench, "PEERS", {"broken": Peer("numpy", device, ("knn",), broken)})
     monkeypatch.setattr(bench.Meter, "product_tflops", lambda _: 1.0)
     out = tmp_path / "results.json"
     table = run(bench.main, tmp_path / "mine.hdf5", "--device", device, "--repeats=1", "--out", out)

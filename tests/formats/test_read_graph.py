@@ -194,7 +194,6 @@ BAD_FILES = {
     "data.fvecs": (vecs_bytes(X), "integer ids"),
     "two.npz": (npz_bytes(a=IDS, b=IDS), "--graph-key"),
     "unequal.npz": (npz_bytes(ids=IDS, distances=DISTANCES[:, :2]), "one distance for each id"),
-    "benchmark.hdf5": (hdf5_bytes(train=X, test=X[:5], neighbors=IDS[:5]), "belong to its queries"),
     "future.cagra": (cagra_bytes(IDS, version=9), "version 9"),
 }
 

@@ -6,6 +6,7 @@ from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.data.arrays import Array
 
 IDS_A_TASK = 2**18
+"""A task's tables then fit the second-level cache."""
 
 
 def screen(table: Array, own: Array, n: int) -> Array:

@@ -9,6 +9,7 @@ from knngraph.data.arrays import Array
 
 LISTS_A_TASK = 64
 SUBSPACES_A_TASK = 16
+"""Both sizes are small enough to give every thread work, even with few lists or columns."""
 
 
 def means(workers: Workers, x: Array, rows: Array, labels: Array, centres: Array) -> Array:

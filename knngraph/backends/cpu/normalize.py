@@ -7,6 +7,7 @@ from knngraph.backends.cpu.vectors import dot
 from knngraph.data.arrays import Array
 
 VALUES_A_TASK = 2**20
+"""About a millisecond of work, so that starting a task costs little beside it."""
 
 
 def normalize(workers: Workers, x: Array, peaks: Array, out: Array) -> None:

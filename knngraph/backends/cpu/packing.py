@@ -11,6 +11,7 @@ from knngraph.backends.protocol import Codes, Lists
 from knngraph.data.arrays import Array
 
 LISTS_A_TASK = 16
+"""Lists differ in length, so many small tasks share the work out more evenly."""
 LEAST_RADIUS = 1e-150
 """Spares a division by zero. Its square fits float64, and no float32 score can show it."""
 

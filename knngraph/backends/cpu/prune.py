@@ -8,6 +8,7 @@ from knngraph.backends.cpu.simd import look_ahead
 from knngraph.data.arrays import Array
 
 ROWS_A_TASK = 4096
+"""Each task clears a table as long as the graph, so it must have many rows to serve."""
 DROPPED = 2**14
 """More detours than any edge has."""
 

@@ -12,6 +12,7 @@ from knngraph.data.arrays import Array
 from knngraph.data.metrics import Metric
 
 CANDIDATES_A_TASK = 2**18
+"""A task's keys then fit the second-level cache while they are sorted."""
 LEAST_DISTANCE = 2.0**-126
 
 

@@ -14,6 +14,8 @@ from knngraph.data.arrays import Array
 
 QUERIES_A_TASK = 8192
 BYTES_A_TASK = 2**25
+"""The more queries a task has, the more of them share each list that it reads. These two limits
+bound the memory of each thread."""
 WAVES = (1, 8)
 """Probe columns at which a new round of the lists starts. Near lists first lower the bar early."""
 

@@ -30,6 +30,7 @@ TILE_ROWS = 2 * LANES
 TILE_QUERIES = 8 if LANES == 16 else 6
 """With AVX2, twelve sums, two vectors of rows, a query and a product fill the registers."""
 CODED_ROWS = 4 * LANES
+"""Four vectors of rows are coded together, which hides the latency of each sum."""
 MASK_BITS = 64
 CACHE_LINE = 64
 READ_AHEAD = 8192

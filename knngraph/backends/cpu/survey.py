@@ -6,8 +6,10 @@ from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.data.arrays import Array
 
 VALUES_A_TASK = 2**21
+"""About a millisecond of work, so that starting a task costs little beside it."""
 INFINITY_BITS = 0x7FF << 52
 ODD_CONSTANT = 0x2545F4914F6CDD1D
+"""Multiplying by an odd number scrambles the bits and loses none."""
 
 
 def survey(workers: Workers, x: Array) -> tuple[Array, Array]:

@@ -19,9 +19,12 @@ from knngraph.backends.protocol import Candidates, DirectLists
 from knngraph.data.arrays import Array, spans
 
 SMALLEST_CAPACITY = 512
+"""The candidates that a query's buffer holds. A smaller one needs more waves, and a larger one
+leaves room for fewer queries in a batch."""
 FEW_QUERIES = 32_768
 """So few leave most work items part empty, so they get more room, and with it fewer waves."""
 PROBES_PER_BLOCK = 4096
+"""This is SHARE in cuda/invert.cu."""
 
 
 class Wave(NamedTuple):

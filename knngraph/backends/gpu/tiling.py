@@ -4,9 +4,13 @@ import functools
 from typing import NamedTuple
 
 TILE = 128
-_STATIC_SHARED = 16 * 1024 + 256  # queues, item_queries and biases
+"""The rows and the queries that a block multiplies at a time. It is TILE in cuda/common.cuh."""
+_STATIC_SHARED = 16 * 1024 + 256
+"""The bytes that cuda/scan.cu declares for its queues, scaled queries and biases."""
 _RESERVED_PER_BLOCK = 1024
+"""CUDA keeps this much of a multiprocessor's shared memory for each block."""
 _LEAST_STAGES = 3
+"""While one stage is multiplied, two more must be on their way to hide the memory's latency."""
 
 
 def padded_width(d: int) -> int:

@@ -1,4 +1,4 @@
-"""`knngraph.repair`: the smallest change that makes a graph valid."""
+"""Finds the smallest change that makes a graph valid."""
 
 from dataclasses import replace
 from typing import Any
@@ -19,12 +19,12 @@ from knngraph.data.fingerprint import fingerprint
 from knngraph.errors import AuditError, InputError
 from knngraph.formats.lazy import LazyArray
 from knngraph.graph import Graph, as_stored
-from knngraph.jobs.pipeline import build_graph, navigation_aids, order_edges
 from knngraph.jobs.repair.reconnect import splice
 from knngraph.jobs.repair.rows import choose_degree, nearest_rows, sound_edges
-from knngraph.jobs.sources import check_before_writing, open_subject
-from knngraph.progress import LoggedProgress, Progress
-from knngraph.settings import LEAST_SEARCH_DEGREE, Kind, MetricName, Settings
+from knngraph.jobs.repair.searches import build_graph, navigation_aids, order_edges
+from knngraph.jobs.sources import check_before_writing
+from knngraph.progress import Progress
+from knngraph.settings import LEAST_SEARCH_DEGREE, Settings
 from knngraph.version import VERSION
 
 RECOMPUTED_RECALL = 0.99
@@ -33,27 +33,6 @@ GOOD_SEARCH_RECALL = 0.98
 """What our own search graphs give on ordinary data. Above it, more edges are not needed."""
 WORTHWHILE_GAIN = 0.01
 """A smaller gain in search recall is within the noise of the sample."""
-
-
-def repair(
-    graph: object,
-    data: object = None,
-    *,
-    key: str | None = None,
-    graph_key: str | None = None,
-    format: str | None = None,
-    metric: MetricName | None = None,
-    kind: Kind | None = None,
-) -> Graph:
-    """Turn any graph that `audit` reads into a valid one, keeping its sound rows' neighbours.
-
-    The arguments are as for `audit`. `data` may be left out only for an index that holds its
-    vectors. The result's `summary["changes"]` says what was done.
-    """
-    progress = LoggedProgress()
-    subject = open_subject(graph, data, key, graph_key, format, metric, kind, progress=progress)
-    mended, put = repair_subject(subject, progress), subject.data_module.asarray
-    return replace(mended, neighbors=put(mended.neighbors), distances=put(mended.distances))
 
 
 def repair_subject(subject: Subject, progress: Progress) -> Graph:

@@ -9,7 +9,7 @@ from knngraph.checks.examination import Examination
 from knngraph.checks.links import NONE, others
 from knngraph.data.arrays import Array
 from knngraph.errors import InputError
-from knngraph.jobs.pipeline import build_graph, solve_rows
+from knngraph.jobs.repair.searches import build_graph, solve_rows
 from knngraph.progress import Progress
 from knngraph.settings import MOST_NEIGHBORS, Settings
 
