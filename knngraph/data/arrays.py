@@ -15,6 +15,8 @@ Array: TypeAlias = Any
 
 COPIED_BYTES = 16 << 20
 """How much goes to a GPU or to a file at a time."""
+SMALL_MASK = 1 << 17
+"""Up to this size, copying a mask to the host is quicker than CuPy's several kernels for it."""
 
 
 def namespace(array: Array) -> Any:
@@ -37,6 +39,9 @@ def to_device(array: Array, xp: Any) -> Array:
             else xp.asarray(array, dtype, "C")
         )
     result = xp.empty(array.shape, dtype)  # CuPy's `asarray` would first pin a whole copy.
+    if 0 < result.nbytes <= COPIED_BYTES:
+        result.set(np.ascontiguousarray(array, dtype))
+        return result
     row_bytes = dtype.itemsize * math.prod(array.shape[1:])
     for rows in spans(len(array), COPIED_BYTES // max(1, row_bytes)):
         result[rows].set(np.ascontiguousarray(array[rows], dtype))
@@ -159,11 +164,21 @@ def column(table: Array, index: int) -> Array:
     return namespace(table).ascontiguousarray(table[:, index])
 
 
+def true_places(mask: Array) -> Array:
+    """`flatnonzero`, on the mask's device."""
+    xp = namespace(mask)
+    if xp is np or mask.size > SMALL_MASK:
+        return xp.flatnonzero(mask)
+    return to_device(np.flatnonzero(mask.get()), xp)
+
+
 # CuPy compiles a CUB kernel, for seconds, behind any(), all(), count_nonzero() and bincount().
 # These three take their place.
 
 
 def count_true(mask: Array) -> int:
+    if namespace(mask) is np or mask.size <= SMALL_MASK:
+        return int(np.count_nonzero(to_host(mask)))
     return len(namespace(mask).flatnonzero(mask))
 
 

@@ -123,18 +123,20 @@ class Calibration:
 
     def _least_limit(self, costs: Array, loss: float) -> float | None:
         """The least limit on `costs` under which enough true neighbours are probed."""
-        k, ordered = self._search.k, np.sort(costs, axis=None)
-        at = int(self._settings.recall * len(ordered))
-        if at == len(ordered):
+        k, total = self._search.k, costs.size
+        at = first = int(self._settings.recall * total)
+        if first == total:
             return None
-        doubtful = np.flatnonzero(costs > ordered[at])  # No higher limit can miss any others.
+        # No limit below the target's own quantile can do, so only the costs above it matter.
+        limits = np.sort(np.partition(costs, first, axis=None)[first:])
+        doubtful = np.flatnonzero(costs > limits[0])
         rows, doubtful = doubtful // k, costs.ravel()[doubtful]
-        while at < len(ordered):
-            recalls = 1 - np.bincount(rows[doubtful > ordered[at]], minlength=len(costs)) / k
+        while at < total:
+            limit = limits[at - first]
+            recalls = 1 - np.bincount(rows[doubtful > limit], minlength=len(costs)) / k
             if (shortfall := self._shortfall(recalls, loss)) <= 0:
-                return float(ordered[at])
-            at = int((recalls.mean() + STEP_SHARE * shortfall) * len(ordered))
-            at += len(ordered) // LEAST_STEPS + 1
+                return float(limit)
+            at = int((recalls.mean() + STEP_SHARE * shortfall) * total) + total // LEAST_STEPS + 1
         return None
 
     def _is_mostly_exhaustive(self, params: SearchParams) -> bool:

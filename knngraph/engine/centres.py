@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from knngraph.backends.protocol import Candidates, Lists
-from knngraph.data.arrays import Array, column, namespace, to_device
+from knngraph.data.arrays import Array, column, namespace, to_device, true_places
 from knngraph.engine.space import Space
 
 
@@ -38,7 +38,7 @@ class CentreTable:
         """By Euclidean distance, with a second look at the rows that are far from the origin."""
         backend, found = self._backend, self.roughly_nearest(queries, rows, count)
         # A bound of 0 says that rounding hid the distance. One such alone leaves the order right.
-        if len(again := backend.xp.flatnonzero(column(found.scores, min(1, count - 1)) == 0)):
+        if len(again := true_places(column(found.scores, min(1, count - 1)) == 0)):
             direct = backend.view(self._centres, self._panel.lists)
             probes = backend.xp.zeros((len(again), 1), np.int32)
             sharp = backend.scan(queries, backend.take(rows, again), direct, probes, count, False)

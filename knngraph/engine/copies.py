@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.data.arrays import Array, any_in_row, count_true, spans
+from knngraph.data.arrays import Array, any_in_row, count_true, spans, true_places
 from knngraph.engine.prepare import row_hashes
 from knngraph.engine.space import Space
 from knngraph.engine.state import BASE, QUERIES, State
@@ -57,9 +57,7 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
         return None
     is_kept = xp.ones(len(space), np.bool_)
     is_kept[surplus] = False
-    return Copies(
-        *(rows.astype(np.int32) for rows in (xp.flatnonzero(is_kept), surplus, originals))
-    )
+    return Copies(*(rows.astype(np.int32) for rows in (true_places(is_kept), surplus, originals)))
 
 
 def match_queries(state: State) -> Record:

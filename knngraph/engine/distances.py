@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knngraph.data.arrays import Array, column, count_true, spans
+from knngraph.data.arrays import Array, column, count_true, spans, true_places
 from knngraph.data.conversion import FLOAT32_TINY, unfit_error
 from knngraph.engine.space import Space
 from knngraph.errors import InputError
@@ -34,7 +34,7 @@ def finish_distances(
         raise unfit_error("large")
     if least <= FLOAT32_TINY:
         if not base.metric.inner:
-            suspects = xp.flatnonzero(nearest <= FLOAT32_TINY)
+            suspects = true_places(nearest <= FLOAT32_TINY)
             rows, ids, distances = (base.backend.take(t, suspects) for t in (rows, ids, distances))
         _refuse_vanished(base, queries, rows, ids, distances)
 
@@ -43,9 +43,7 @@ def _refuse_vanished(
     base: Space, queries: Space, rows: Array, ids: Array, distances: Array
 ) -> None:
     """The refine marks a distance that is too small to store by giving it the least float32."""
-    marked = base.xp.flatnonzero(
-        (abs(distances) if base.metric.inner else distances) == FLOAT32_TINY
-    )
+    marked = true_places((abs(distances) if base.metric.inner else distances) == FLOAT32_TINY)
     for batch in spans(len(marked), CHECKED_AT_ONCE):
         sources = rows[marked[batch] // ids.shape[1]]
         if base.metric.inner:

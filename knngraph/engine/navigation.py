@@ -8,7 +8,7 @@ one cluster, so every member needs exits of its own, to different places and at 
 import numpy as np
 
 from knngraph.backends.protocol import Lists
-from knngraph.data.arrays import Array, namespace, to_device
+from knngraph.data.arrays import Array, namespace, to_device, true_places
 from knngraph.data.metrics import EUCLIDEAN
 from knngraph.engine.kmeans import is_far
 from knngraph.engine.space import Space
@@ -65,7 +65,7 @@ def _remote_rows(space: Space, sample: Array) -> Array:
     """Those far from the bulk of the data, unless they are rare. They are never the nearest of a
     random group, so the smallest groups give up their edges to them."""
     away = space.distances_to(space.middle, sample, EUCLIDEAN)
-    remote = space.backend.take(sample, space.xp.flatnonzero(is_far(away)))
+    remote = space.backend.take(sample, true_places(is_far(away)))
     return remote if len(remote) > LEAST_REMOTE_SHARE * len(sample) else remote[:0]
 
 
@@ -83,12 +83,12 @@ def link_copies(surplus: Array, originals: Array) -> tuple[Array, Array, Array]:
     """
     xp = namespace(surplus)
     opens_group = xp.concatenate([xp.ones(1, np.bool_), originals[1:] != originals[:-1]])
-    firsts = xp.flatnonzero(opens_group)
+    firsts = true_places(opens_group)
     place = xp.arange(len(surplus)) - firsts[xp.cumsum(opens_group) - 1]
     chained = place < NAVIGABLE_COPIES - 1
     onward = xp.full((len(surplus), 2), -1, np.int32)
     onward[:-1, 0] = xp.where((chained & ~opens_group)[1:], surplus[1:], -1)
-    deep = xp.flatnonzero(~chained)
+    deep = true_places(~chained)
     if len(deep):
         children = 2 * xp.arange(len(deep))[:, None] + xp.arange(1, 3)
         onward[deep] = xp.where(children < len(deep), surplus[deep[children % len(deep)]], -1)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.data.arrays import Array, tally, to_device
+from knngraph.data.arrays import Array, tally, to_device, true_places
 from knngraph.engine.centres import CentreTable
 from knngraph.engine.kmeans import is_far, kmeans
 from knngraph.engine.space import Space
@@ -56,12 +56,12 @@ def cluster(space: Space, count: int, rng: np.random.Generator) -> Clusters:
         label = xp.where(far, len(centres), label)
         sizes = tally(label, len(centres) + 1)
         if sizes[-1]:
-            groups.append(backend.take(rows, xp.flatnonzero(far)))
+            groups.append(backend.take(rows, true_places(far)))
         is_long = sizes[:-1] > LONGEST * mean_length
         # If a second try has left most of its rows crowded, so would a third.
         if is_long.any() and (len(tables) == 1 or 2 * sizes[:-1][is_long].sum() < len(rows)):
             crowded = backend.take(to_device(np.append(is_long, False), xp), label)
-            groups.append(backend.take(rows, xp.flatnonzero(crowded)))
+            groups.append(backend.take(rows, true_places(crowded)))
     return Clusters(xp.concatenate(tables), labels, residuals)
 
 
@@ -73,7 +73,7 @@ def find_outlying(
     if len(sizes) > 1 and (is_short := sizes < SHORTEST * mean_length).any():
         # A row that has a centre nearly to itself is judged by the next centre.
         alone, isolation = (
-            xp.flatnonzero(take(to_device(is_short, xp), clusters.labels)),
+            true_places(take(to_device(is_short, xp), clusters.labels)),
             isolation.copy(),
         )
         found = CentreTable(space, clusters.centres).nearest(space.x, take(rows, alone), 2)

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from knngraph.data.arrays import Array
+from knngraph.data.arrays import Array, true_places
 from knngraph.engine.centres import CentreTable
 from knngraph.engine.kmeans import is_far
 from knngraph.engine.state import QUERIES, State
@@ -45,9 +45,11 @@ def assign_queries(state: State, name: str, chunk: int) -> Record:
 def make_queue(state: State, exact: bool) -> Record:
     xp, take = state.xp, state.backend.take
     order, is_outlying = _ordered_queries(state, exact)
-    ordinary, outlying = (take(order, xp.flatnonzero(mask)) for mask in (~is_outlying, is_outlying))
-    if len(ordinary) < len(outlying):
-        ordinary, outlying = order, order[:0]
+    ordinary, outlying = order, take(order, true_places(is_outlying))
+    if 0 < 2 * len(outlying) <= len(order):
+        ordinary = take(order, true_places(~is_outlying))
+    else:  # Rows cannot be outlying if they are the majority.
+        outlying = order[:0]
     surplus = state.store.load("set_copies_aside").get("surplus") if state.skip_self else None
     groups = [ordinary, outlying, order[:0] if surplus is None else xp.asarray(surplus)]
     queue, sizes = xp.concatenate(groups), [len(group) for group in groups]

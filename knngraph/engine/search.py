@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knngraph.backends.protocol import Candidates, PackedLists, Refined
-from knngraph.data.arrays import Array, column, count_true, spans
+from knngraph.data.arrays import Array, column, count_true, spans, true_places
 from knngraph.engine.index import Index
 from knngraph.engine.space import TIE, PagedSpace, Space
 from knngraph.parts.clock import Clock
@@ -135,13 +135,13 @@ class Search:
         with self._clock.timing("complete"):
             if params.is_exact(self.exact.probes):
                 self._mark("exact_rows", rows)
-            if len(again := xp.flatnonzero(in_doubt)):
+            if len(again := true_places(in_doubt)):
                 doubted, kept = take(rows, again), None if probes is None else take(probes, again)
                 self._mark("rescanned_rows", doubted)
                 self._answer(doubted, self._finer(params), table, take(places, again), kept)
             more_probes = min(GROWTH * params.probes, self.exact.probes)
             further = replace(params, probes=more_probes, max_ratio=None)
-            if further != params and len(again := xp.flatnonzero(is_short)):
+            if further != params and len(again := true_places(is_short)):
                 short = take(rows, again)
                 self._mark("short_rows", short)
                 self._answer(short, further, table, take(places, again), None)

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from knngraph.data.arrays import Array, column, to_device, to_host
+from knngraph.data.arrays import Array, column, to_device, to_host, true_places
 from knngraph.engine.calibrate import Calibration, solve
 from knngraph.engine.randomness import RandomState, generator_at, state_of
 from knngraph.engine.recall import Estimate, row_recalls
@@ -63,7 +63,7 @@ def _answer_copies(state: State, part: int, table: Answers, places: Array) -> No
     distinct = xp.unique(originals := xp.asarray(originals))
     # The original's own list usually holds k more copies, and nothing is nearer than those.
     ids, distances = searcher.answers(distinct, replace(searcher.exact, probes=1))
-    unsure = xp.flatnonzero((column(distances, -1) > 0) | state.metric.inner)
+    unsure = true_places((column(distances, -1) > 0) | state.metric.inner)
     if len(unsure):
         exact = searcher.answers(backend.take(distinct, unsure), searcher.exact)
         backend.put(ids, unsure, exact[0])
@@ -79,10 +79,10 @@ def _add_equal_rows(
     """A query that equals a row of the base gets that row, even if the scan has missed it."""
     xp, take, put = state.xp, state.backend.take, state.backend.put
     matches = take(state.array("match_queries", "matches"), rows)
-    if not len(matched := xp.flatnonzero(matches >= 0)):
+    if not len(matched := true_places(matches >= 0)):
         return
     nearest = column(take(table.distances, take(places, matched)), 0)
-    if len(missed := take(matched, xp.flatnonzero(nearest > 0))):
+    if len(missed := take(matched, true_places(nearest > 0))):
         places = take(places, missed)
         candidates = xp.concatenate(
             [take(table.ids, places), take(matches, missed)[:, None]], axis=1

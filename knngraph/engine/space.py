@@ -50,8 +50,9 @@ class Space:
     @cached_property
     def middle(self) -> Array:
         """The coordinate-wise median of a sample, as one row. Outliers do not move it."""
-        sample = np.sort(to_host(self.x[:: max(1, len(self) // MEDIAN_SAMPLE_ROWS)]), axis=0)
-        return to_device(sample[None, len(sample) // 2], self.xp)
+        columns = to_host(self.x[:: max(1, len(self) // MEDIAN_SAMPLE_ROWS)]).T.copy()
+        columns.sort()
+        return to_device(columns[None, :, columns.shape[1] // 2], self.xp)
 
     @cached_property
     def lengths(self) -> Array:

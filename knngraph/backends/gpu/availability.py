@@ -1,22 +1,26 @@
 """Finds out whether the GPU can be used. This module can be imported without CuPy."""
 
+import functools
 import importlib.util
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 
 LEAST_CAPABILITY = 80
 """Ampere introduced the matrix instruction and the asynchronous copies that the scan uses."""
+NO_CUPY = "CuPy is not installed (it comes with the cu12 or cu13 extra)"
 
 
 def gpu_obstacle() -> str | None:
     """Why there is no usable GPU, or None if there is one."""
+    if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
+        return NO_CUPY
+    _avoid_unwritable_cache()
     try:
-        if importlib.util.find_spec("cupy"):
-            _avoid_unwritable_cache()
         import cupy
     except ImportError:
-        return "CuPy is not installed (it comes with the cu12 or cu13 extra)"
+        return NO_CUPY
     try:
         capability = int(cupy.cuda.Device().compute_capability)
     except cupy.cuda.runtime.CUDARuntimeError as error:
@@ -34,6 +38,7 @@ def gpu_obstacle() -> str | None:
     return None
 
 
+@functools.cache
 def architecture_for(capability: int) -> str | None:
     """The best target that the installed NVRTC knows for a GPU, such as "sm_86" for 86."""
     from cupy.cuda import nvrtc
@@ -50,6 +55,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CUPY_CACHE_DIR") or os.path.expanduser("~/.cupy/kernel_cache"))
 
 
+@functools.cache
 def _avoid_unwritable_cache() -> None:
     """CuPy fails if it cannot write to its cache, as in a container whose user has no home."""
     folder = cache_folder()

@@ -58,7 +58,7 @@ def vector_macros(*matrices: Array) -> Macros:
 
 
 def id_macros(ids: Array) -> Macros:
-    return {"ID": {"int32": "int", "int64": "i64"}[ids.dtype.name]}
+    return {"ID": {4: "int", 8: "i64"}[ids.itemsize]}
 
 
 def metric_macros(metric: Metric) -> Macros:
@@ -88,7 +88,8 @@ class Kernel:
 
 
 def kernel(file: str, name: str, **macros: int | str) -> Kernel:
-    return _kernel(cupy.cuda.runtime.getDevice(), start_compiling(file, **macros), name)
+    device = cupy.cuda.runtime.getDevice()
+    return _kernel(device, _hardware_of(device).architecture, file, name, *macros.items())
 
 
 def start_compiling(file: str, **macros: int | str) -> Future[bytes]:
@@ -101,8 +102,16 @@ def _cubin(architecture: str, file: str, macros: frozenset[tuple[str, int | str]
 
 
 @functools.cache
-def _kernel(device: int, cubin: Future[bytes], name: str) -> Kernel:
-    return Kernel(_module(device, cubin).get_function(name))
+def _kernel(
+    device: int, architecture: str, file: str, name: str, *macros: tuple[str, int | str]
+) -> Kernel:
+    return _function(_module(device, _cubin(architecture, file, frozenset(macros))), name)
+
+
+@functools.cache
+def _function(module: Any, name: str) -> Kernel:
+    """One for each function, whatever the order of its macros, since it tracks a setting of it."""
+    return Kernel(module.get_function(name))
 
 
 @functools.cache

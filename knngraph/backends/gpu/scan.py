@@ -48,7 +48,7 @@ class Wave(NamedTuple):
     stop: int
 
 
-_WAVE_STRUCT = np.dtype([("fields", np.int64, len(Wave._fields))])
+_WAVE_STRUCT = np.dtype((np.void, 8 * len(Wave._fields)))
 
 
 class ScanInputs(NamedTuple):
@@ -96,7 +96,7 @@ def _scan_batch(
     buffers = cupy.empty((count, capacity), np.uint64)
     bounds = _all_ones(count, np.uint64) if known_bounds is None else known_bounds
     counts = cupy.zeros(count + len(steps), np.int32)  # then each step's ticket
-    overflowed = cupy.zeros(count + 1, np.bool_)
+    overflowed = cupy.zeros(count + 1, np.bool_) if capacity > keep else None
     items = _invert(probes, len(lists), steps[-1][0] + 1, growth) if len(lists) > 1 else None
 
     for step, (wave, skip, stop) in enumerate(steps):
@@ -109,7 +109,7 @@ def _scan_batch(
             count, len(lists), queries.shape[1], capacity, skip, stop,
         ])  # fmt: skip
         _launch(inputs, work, dense=step == 0 and known_bounds is None)
-        if capacity > keep:
+        if overflowed is not None:
             kernel("select.cu", "tighten").per_warp(
                 count, buffers, counts, bounds, overflowed, count, capacity, keep
             )
@@ -122,7 +122,7 @@ def _scan_batch(
     del buffers, items
 
     can_overflow = len(steps) > 1 or known_bounds is not None
-    if can_overflow and overflowed[count].get():
+    if can_overflow and overflowed is not None and overflowed[count].get():
         again = cupy.flatnonzero(overflowed[:count])
         redone = Candidates(*(cupy.empty((len(again), keep), part.dtype) for part in found))
         # Rows met in order from far to near could overflow time after time, so give them more room.
@@ -166,7 +166,7 @@ def _invert(probes: Array, lists: int, waves: int, growth: int) -> tuple[Array, 
 
 def _launch(inputs: ScanInputs, wave: Wave, dense: bool) -> None:
     queries, packed, inner, scratch_bytes = inputs
-    device, struct = hardware(), np.array((wave,), _WAVE_STRUCT)
+    device, struct = hardware(), np.array(wave, np.int64).view(_WAVE_STRUCT)
     if isinstance(packed, DirectLists):
         macros = vector_macros(queries, packed.x)
         kernel("scan_direct.cu", "scan_direct", **macros, INNER=int(inner)).launch(

@@ -3,8 +3,11 @@
 A kernel that is missing here is still compiled when it is first launched.
 """
 
+import functools
+
 from knngraph.backends.gpu.kernels import (
     DOUBLE,
+    Hardware,
     hardware,
     metric_macros,
     start_compiling,
@@ -17,8 +20,13 @@ from knngraph.data.metrics import Metric
 
 
 def warm_up(x: Array, metric: Metric) -> None:
+    _start_all(hardware(), padded_width(x.shape[1]), metric, **vector_macros(x))
+
+
+@functools.cache
+def _start_all(_card: Hardware, width: int, metric: Metric, **vectors: int | str) -> None:
     """In the order of first use."""
-    vectors, width, inner = vector_macros(x), padded_width(x.shape[1]), metric.inner
+    inner = metric.inner
     flat = vectors | tiling_for(width, 2).macros()
     coded = vectors | tiling_for(width, hardware().decoded_bytes).macros()
     start_compiling("lists.cu", **vectors)
