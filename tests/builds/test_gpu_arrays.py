@@ -82,14 +82,14 @@ JOBS = {
 
 @pytest.mark.parametrize("job", JOBS)
 def test_a_job_gives_its_memory_back(cupy, job):
-    x, pool = sets.manifold(800_000, 64, cupy), cupy.get_default_memory_pool()
+    x, pool = sets.manifold(1_500_000, 64, cupy), cupy.get_default_memory_pool()
     gc.collect()
     pool.free_all_blocks()
     before = pool.total_bytes()
     gc.disable()  # The memory must come back by itself, and not at some later collection.
     try:
         result = JOBS[job](x)
-        assert pool.total_bytes() - before <= (256 << 20) * (2 if job == "transformer" else 1)
+        assert pool.total_bytes() - before <= 1 << 30
     finally:
         gc.enable()
     assert result is not None

@@ -11,8 +11,9 @@ import numpy as np
 
 from knngraph.data.arrays import Array
 
-MOST_CACHED_BYTES = 256 << 20
-"""The pool may keep this much, so that a run of small calls does not allocate each time."""
+MOST_CACHED_BYTES, MOST_CACHED_SHARE = 1 << 30, 1 / 64
+"""The pool may keep this many bytes, but no more than this share of the GPU's memory. Freeing less
+would help other libraries little, and would add several percent to a small job."""
 
 
 def free_memory() -> int:
@@ -37,13 +38,14 @@ def borrow(limit: int | None, expected: int) -> Iterator[None]:
         yield
     finally:
         pool.set_limit(size=earlier_limit)
-        if pool.free_bytes() > MOST_CACHED_BYTES:
+        total = cupy.cuda.runtime.memGetInfo()[1]
+        if pool.free_bytes() > min(MOST_CACHED_BYTES, MOST_CACHED_SHARE * total):
             pool.free_all_blocks()
 
 
 def empty_result(shape: tuple[int, int], dtype: type) -> Array:
     """Allocated outside the pool, because a block cannot go back while any part of it is in use."""
     size = shape[0] * shape[1] * np.dtype(dtype).itemsize
-    if size > cupy.cuda.runtime.memGetInfo()[0] or size > 4 * MOST_CACHED_BYTES:
+    if size > min(MOST_CACHED_BYTES, cupy.cuda.runtime.memGetInfo()[0]):  # This lowers the peak.
         cupy.get_default_memory_pool().free_all_blocks()
     return cupy.ndarray(shape, dtype, cupy.cuda.MemoryPointer(cupy.cuda.Memory(size), 0))
