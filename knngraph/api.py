@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from knngraph.checks.examination import DEFAULT_SAMPLES
 from knngraph.checks.report import Report
-from knngraph.data.inputs import open_dataset
+from knngraph.data.inputs import open_dataset, open_queries_and_base
 from knngraph.graph import Graph
 from knngraph.jobs.audit import audit_subject
 from knngraph.jobs.build import build_graph
@@ -87,8 +87,7 @@ def query(
     The other arguments are those of `build`.
     """
     progress, resources = LoggedProgress(), Resources.of(memory_limit, work_dir, scheduler)
-    queries = open_dataset(x, key, progress, "the matrix of queries")
-    base = open_dataset(against, against_key or key, progress, "the base")
+    queries, base = open_queries_and_base(x, key, against, against_key, progress)
     metric = choose_metric(metric, progress, queries, base)
     settings = Settings(metric=metric, recall=recall, algo=algo, device=device, seed=seed)
     return answer_queries(queries, base, k, settings, resources, progress)

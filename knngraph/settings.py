@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Literal, TypeAlias, get_args
+from typing import ClassVar, Literal, TypeAlias, get_args
 
 from knngraph.errors import InputError
 from knngraph.progress import Progress
@@ -28,6 +28,8 @@ LEAST_SEARCH_DEGREE = 8
 class Settings:
     """The flags of `build`. None leaves the choice to the build."""
 
+    most_degree: ClassVar[int] = MOST_NEIGHBORS
+
     degree: int | None = None
     kind: Kind = "search"
     intermediate_degree: int | None = None
@@ -47,7 +49,7 @@ class Settings:
             if getattr(self, name) not in get_args(choice):
                 raise self._refusal(name, f"one of {', '.join(get_args(choice))}")
         for name in ("degree", "intermediate_degree"):
-            self._settle_integer(name, 1, MOST_NEIGHBORS)
+            self._settle_integer(name, 1, self.most_degree)
         for name in ("n_lists", "n_probes", "pq_dim"):
             self._settle_integer(name, 1, MOST_ROWS)
         if self.seed is None:

@@ -16,10 +16,10 @@ from knngraph.errors import InputError
 from knngraph.formats.converters import require_true_distances, sparse_rows, with_self
 from knngraph.graph import Graph
 from knngraph.jobs.build import build_graph
-from knngraph.jobs.exact_index import ExactIndex
+from knngraph.jobs.exact_index import ExactIndex, snapshot
 from knngraph.parts.resources import Resources
 from knngraph.progress import LoggedProgress
-from knngraph.settings import Algo, Device, MetricName, Settings
+from knngraph.settings import MOST_NEIGHBORS, Algo, Device, MetricName, Settings
 
 Mode = Literal["distance", "connectivity"]
 
@@ -76,11 +76,11 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         check_is_fitted(self)
         k = _whole_number(self.n_neighbors if n_neighbors is None else n_neighbors)
         if X is None:
-            self._require_rows(k + 1, k)
+            self._require_entries(k + 1, k)
             graph = self._graph(replace(self._settings(), degree=k, algo="exact"))
             distances, ids = graph.distances, graph.neighbors
         else:
-            self._require_rows(k, k)
+            self._require_entries(k, k)
             distances, ids = self._nearest(self._rows(X, reset=False), k)
         return (distances, ids) if return_distance else ids
 
@@ -111,7 +111,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         self._fitted_rows = self._rows(X, reset=True)
         self._indexed: dict[Settings, ExactIndex] = {}
         self.n_samples_fit_ = self._n_features_out = len(self._fitted_rows)
-        self._require_rows(max(self._entries(), 2), self.n_neighbors)
+        self._require_entries(max(self._entries(), 2), self.n_neighbors)
         return self
 
     def _rows(self, X: Any, reset: bool) -> Array:
@@ -128,7 +128,9 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
         settings, indexed = self._settings(), self.__dict__.setdefault("_indexed", {})
         if settings not in indexed:
             indexed.clear()
-            indexed[settings] = ExactIndex(Dataset(self._fitted_rows), settings)
+            base = snapshot(self._fitted_rows)
+            self._fitted_rows = base.values
+            indexed[settings] = ExactIndex(base, settings)
         index: ExactIndex = indexed[settings]
         return index
 
@@ -142,7 +144,8 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _entries(self) -> int:
         return int(self.n_neighbors) + (self.mode == "distance")
 
-    def _require_rows(self, needed: int, n_neighbors: int) -> None:
+    def _require_entries(self, needed: int, n_neighbors: int) -> None:
+        _check_limit(needed, n_neighbors)
         if needed > self.n_samples_fit_:
             raise InputError(
                 f"n_neighbors={n_neighbors} needs at least {needed} rows, "
@@ -152,6 +155,7 @@ class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, B
     def _settings(self) -> Settings:
         _whole_number(self.n_neighbors)
         _check_mode(self.mode)
+        _check_limit(self._entries(), self.n_neighbors)
         require_true_distances(self.metric, "KNeighborsTransformer")
         return Settings(
             degree=max(1, self._entries() - 1),
@@ -172,6 +176,12 @@ def _whole_number(n_neighbors: object) -> int:
     if not isinstance(n_neighbors, Integral) or int(n_neighbors) < 1:
         raise InputError(f"n_neighbors is {n_neighbors!r}. Give a whole number above 0.")
     return int(n_neighbors)
+
+
+def _check_limit(entries: int, n_neighbors: int) -> None:
+    """One of the entries may be the row itself."""
+    if entries > MOST_NEIGHBORS + 1:
+        raise InputError(f"n_neighbors is {n_neighbors:,}. Give {MOST_NEIGHBORS:,} or fewer.")
 
 
 def _check_mode(mode: object) -> None:

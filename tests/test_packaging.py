@@ -89,3 +89,16 @@ def test_a_read_only_install_builds_for_a_user_without_a_home(source, tmp_path, 
 @pytest.mark.parametrize("folder", ["cuda", "tests/cuda", "datasets"])
 def test_no_folder_hides_another_project_s_package(folder):
     assert not (ROOT / folder / "__init__.py").exists()
+
+
+def test_looking_for_a_gpu_without_a_home_leaves_no_cache_folder_in_the_environment():
+    pytest.importorskip("cupy")
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    script = (
+        "import os; from knngraph.backends.gpu.availability import gpu_obstacle; "
+        "is_usable = gpu_obstacle() is None; "
+        "print([name for name in os.environ if name.startswith('CUPY_CACHE')] "
+        "== ['CUPY_CACHE_IN_MEMORY'] * is_usable)"
+    )
+    environment["HOME"] = os.devnull
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment) == b"True\n"

@@ -1,3 +1,4 @@
+import os
 import pickle
 from unittest import mock
 
@@ -158,3 +159,58 @@ def test_scanpy_takes_it_as_its_transformer():
 def test_unusable_parameters_are_refused_by_fit(parameters):
     with pytest.raises(InputError):
         KNeighborsTransformer(**parameters).fit(points(40))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_changing_the_array_after_fit_changes_no_answer(device, xp, metric):
+    x, new = np.split(points(3000), [2900])
+    expected = neighbors.NearestNeighbors(metric=metric).fit(x)
+    given = xp.array(x)
+    fitted = KNeighborsTransformer(metric=metric, device=device).fit(given)
+    given[:] = given[::-1] - 3
+    for each in (fitted, pickle.loads(pickle.dumps(fitted))):
+        for queries in (new, None):
+            ids = on_host(each.kneighbors(queries)[1])
+            np.testing.assert_array_equal(ids, expected.kneighbors(queries)[1])
+
+
+def test_a_file_too_large_to_copy_must_not_change(tmp_path, monkeypatch):
+    x, path = points(300), tmp_path / "x.npy"
+    np.save(path, x)
+    os.utime(path, (0, 0))
+    copied = KNeighborsTransformer().fit(path)
+    monkeypatch.setattr(exact_index, "available_memory", lambda: x.nbytes)
+    watched = KNeighborsTransformer().fit(path)
+    assert abs(watched.transform(x) - copied.transform(x)).max() == 0
+    np.save(path, x[::-1])
+    assert copied.kneighbors(x, 1)[1].ravel().tolist() == list(range(300))
+    with pytest.raises(InputError, match="changed while it was being used"):
+        watched.transform(x)
+
+
+def test_an_empty_batch_is_refused_in_plain_words():
+    with pytest.raises(InputError, match="has 0 rows"):
+        KNeighborsTransformer().fit(points(40)).transform(np.ma.array(points(40)[:0]))
+
+
+@pytest.mark.parametrize("name", ["copies", "huge integers"])
+def test_the_largest_n_neighbors_works_when_the_index_must_be_made_again(device, name):
+    x, new = np.repeat(points(2), 1500, axis=0), points(5).astype("f8") + 1e-9
+    origin = 0
+    if name == "huge integers":
+        x, new, origin = (100 * points(3000)).astype("i8"), (100 * points(5)).astype("i8"), 2**60
+    found = KNeighborsTransformer(1024, device=device).fit(x + origin).transform(new + origin)
+    expected = np.sort(cdist(new, x))[:, :1025]
+    np.testing.assert_allclose(found.data.reshape(5, -1), expected, rtol=1e-5, atol=1e-12)
+
+
+def test_a_larger_one_is_refused_by_its_own_name():
+    x = points(3000)
+    fitted = KNeighborsTransformer().fit(x)
+    for call in (
+        lambda: KNeighborsTransformer(1025).fit(x),
+        lambda: fitted.kneighbors(None, 1025),
+        lambda: fitted.kneighbors(x[:2], 2000),
+    ):
+        with pytest.raises(InputError, match=r"n_neighbors is .* Give 1,024 or fewer"):
+            call()

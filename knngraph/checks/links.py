@@ -43,7 +43,7 @@ class Links:
         places = np.minimum(np.searchsorted(self.members, rows), len(self.members) - 1)
         return np.where((self.members[places] == rows)[:, None], self.read(places)[0], NONE)
 
-    def reach(self, sources: Array) -> Array:
+    def reachable_from(self, sources: Array) -> Array:
         """Marks the rows to which some path leads from `sources`."""
         seen = np.zeros(self.n + 1, bool)
         seen[NONE] = True

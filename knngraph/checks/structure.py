@@ -51,4 +51,5 @@ def count_unreachable(neighbors: Array, entry_point: int) -> int:
         from knngraph.checks import structure_gpu
 
         return n - structure_gpu.count_reached(neighbors, entry_point)
-    return n - int(np.count_nonzero(Links(n, neighbors).reach(np.array([entry_point]))))
+    reachable = Links(n, neighbors).reachable_from(np.array([entry_point]))
+    return n - int(np.count_nonzero(reachable))

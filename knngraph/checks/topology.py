@@ -95,9 +95,9 @@ def find_unreachable(subject: Subject, components: Components | None) -> Array:
         sources = subject.links.edges(pick_rows(subject.n, RANDOM_SOURCES))
         sources = sources[sources != NONE]
     for layer in reversed(subject.layers):
-        sources = np.flatnonzero(layer.reach(sources))
+        sources = np.flatnonzero(layer.reachable_from(sources))
     if components is None or not len(sources):
-        return subject.live_rows() & ~subject.links.reach(sources)
+        return subject.live_rows() & ~subject.links.reachable_from(sources)
     from scipy.sparse.csgraph import dijkstra
 
     starts = np.unique(components.labels[sources])

@@ -13,6 +13,7 @@ import click
 
 from knngraph.cli.audit_command import audit_command
 from knngraph.cli.build_command import build_command
+from knngraph.cli.bus_error import exit_on_bus_error
 from knngraph.cli.export_command import export_command
 from knngraph.cli.gen_blobs_command import gen_blobs_command
 from knngraph.cli.query_command import query_command
@@ -37,7 +38,11 @@ class Commands(click.Group):
             return super().make_context(*arguments, **keywords)
 
     def invoke(self, ctx: click.Context) -> Any:
-        with _failures_as_exit_statuses(), handled(signal.SIGTERM, _terminate):
+        with (
+            _failures_as_exit_statuses(),
+            handled(signal.SIGTERM, _terminate),
+            exit_on_bus_error(BAD_INPUT),
+        ):
             return super().invoke(ctx)
 
 

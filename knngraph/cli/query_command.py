@@ -36,7 +36,7 @@ def query_command(
     check_output(output, data, against)
 
     from knngraph.cli.terminal import terminal_progress
-    from knngraph.data.inputs import open_dataset
+    from knngraph.data.inputs import open_queries_and_base
     from knngraph.jobs.query import answer_queries_to_file
     from knngraph.jobs.start import choose_metric
     from knngraph.parts.resources import Resources
@@ -44,8 +44,7 @@ def query_command(
 
     resources = Resources.of(*map(flags.pop, ("memory_limit", "work_dir", "scheduler")))
     with terminal_progress(quiet) as progress:
-        queries = open_dataset(data, key, progress)
-        base = open_dataset(against, against_key or key, progress)
+        queries, base = open_queries_and_base(data, key, against, against_key, progress)
         settings = Settings(metric=choose_metric(metric, progress, queries, base), **flags)
         summary = answer_queries_to_file(
             queries, base, k, settings, resources, progress, output.absolute()

@@ -11,6 +11,7 @@ import numpy as np
 from knngraph.data.arrays import is_instance
 from knngraph.data.dataset import Dataset
 from knngraph.data.matrices import as_matrix
+from knngraph.data.tables import column_labels
 from knngraph.errors import InputError
 from knngraph.formats.table import read_vectors
 from knngraph.progress import Progress
@@ -41,6 +42,33 @@ def open_dataset(
     for note in dataset.notes:
         progress.notice(origin + note)
     return dataset
+
+
+def open_queries_and_base(
+    queries: object, key: str | None, base: object, base_key: str | None, progress: Progress
+) -> tuple[Dataset, Dataset]:
+    """The base takes the queries' key unless it has its own."""
+    asked = open_dataset(queries, key, progress, "the matrix of queries")
+    searched = open_dataset(base, base_key or key, progress, "the base")
+    if (width := asked.values.shape[1]) != searched.values.shape[1]:
+        raise InputError(
+            f"the queries have {width:,} dimensions and the base has "
+            f"{searched.values.shape[1]:,}. Give vectors from the same model."
+        )
+    labels = column_labels(queries), column_labels(base)
+    if labels[0] != labels[1] and set(labels[0]) == set(labels[1]):
+        raise InputError(
+            "the queries and the base have the same columns in different orders. "
+            "Put them in one order."
+        )
+    if searched.key and key and not base_key:
+        is_same = searched.path == asked.path and (asked.path or queries is base)
+        progress.notice(
+            f"the base is the array {searched.key!r}, as --key says"
+            + (", so the queries are looked up among themselves" if is_same else "")
+            + ". To use another, pass --against-key"
+        )
+    return asked, searched
 
 
 def _from_anndata(adata: Any, key: str | None, name: str) -> Dataset:

@@ -20,6 +20,14 @@ def is_frame(value: object) -> bool:
     )
 
 
+def column_labels(value: Any) -> list[object]:
+    """The list is empty for anything but a table."""
+    if not is_frame(value):
+        return []
+    is_arrow = is_instance(value, "pyarrow", "Table", "RecordBatch")
+    return list(value.column_names if is_arrow else value.columns)
+
+
 def frame_as_matrix(frame: Any, name: str) -> Array:
     """A pandas, Polars or Arrow table with a column for each dimension, or one column of arrays."""
     if is_instance(frame, "pandas", "DataFrame"):

@@ -73,7 +73,7 @@ def _collect(state: State, entry_point: int | None) -> tuple[Array, Array]:
         for rows, ids, stored in _audited_blocks(state):
             neighbors[rows], distances[rows] = staged(ids), staged(stored)
     if entry_point is not None:
-        _refuse_faults({"unreachable": count_unreachable(neighbors, entry_point)})
+        _require_no_faults({"unreachable": count_unreachable(neighbors, entry_point)})
     return neighbors, distances
 
 
@@ -92,7 +92,7 @@ def _stream(
     if entry_point is not None:
         with h5py.File(output.path) as file:
             unreachable = count_unreachable(open_array(file["neighbors"]), entry_point)
-        _refuse_faults({"unreachable": unreachable})
+        _require_no_faults({"unreachable": unreachable})
     return summary
 
 
@@ -116,10 +116,10 @@ def _audited_blocks(state: State) -> Iterator[RowBlock]:
         counts = count_in_rows(ids, distances, first_row, len(state.base))
         faults.update(dict(zip(ROW_CHECKS, counts, strict=True)))
         yield RowBlock(span, ids, distances)
-    _refuse_faults(faults)
+    _require_no_faults(faults)
 
 
-def _refuse_faults(faults: dict[str, int]) -> None:
+def _require_no_faults(faults: dict[str, int]) -> None:
     if found := [f"{count:,} {check}" for check, count in faults.items() if count]:
         raise AuditError(
             f"the result failed its own audit ({', '.join(found)}), so it was discarded. "

@@ -1,14 +1,16 @@
 """Keeps a base indexed on the device, so that batch after batch of queries is answered quickly."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
 from knngraph.backends.choice import machine_failures
+from knngraph.backends.cpu.memory import available_memory
 from knngraph.data import conversion
 from knngraph.data.arrays import Array, beside, device_of, namespace, spans, to_device
 from knngraph.data.conversion import Conversion, Survey
 from knngraph.data.dataset import Dataset
+from knngraph.data.inputs import open_dataset
 from knngraph.engine.distances import finish_distances
 from knngraph.engine.index import Index
 from knngraph.engine.indexing import build_index
@@ -21,15 +23,18 @@ from knngraph.jobs.query import answer_queries
 from knngraph.jobs.start import check_sizes, start
 from knngraph.parts.plan import Needs
 from knngraph.parts.resources import Resources
+from knngraph.parts.runner import FileWatch
 from knngraph.progress import Progress
 from knngraph.settings import MOST_NEIGHBORS, Device, Settings
 
 BATCH_BYTES = 256 << 20
 """Queries and their answers pass through the device's memory in batches of about this size."""
+COPIED_SHARE = 1 / 4
+"""A copy of a file may take this much of the free memory, which leaves room for the index."""
 
 
 @dataclass(frozen=True)
-class Resident:
+class HeldIndex:
     """An index in the device's memory, and what it was made for."""
 
     index: Index
@@ -40,58 +45,78 @@ class Resident:
 
     def conversion_for(self, raw: Array, survey: Survey, k: int) -> Conversion | None:
         """How to convert these queries, or None if they need another index."""
-        metric, held = self.index.base.metric, self.conversion
+        metric, own = self.index.base.metric, self.conversion
         needs_column_ranges = (
-            held.origin is not None
+            own.origin is not None
             or conversion.has_huge_integers(metric, raw.dtype, survey)
             or conversion.may_overflow(metric, survey)
         )
         if needs_column_ranges or k > self.most_k:
             return None
-        needed = conversion.choose_conversion(metric, self.survey, survey, held.dtype == "float64")
-        if needed.dtype != held.dtype or needed.extra_columns > held.extra_columns:
+        needed = conversion.choose_conversion(metric, self.survey, survey, own.dtype == "float64")
+        if needed.dtype != own.dtype or needed.extra_columns > own.extra_columns:
             return None
-        return needed._replace(extra_columns=held.extra_columns)
+        return needed._replace(extra_columns=own.extra_columns)
+
+
+class _SettingsWithSelf(Settings):
+    """scikit-learn asks for the row itself on top of its neighbours."""
+
+    most_degree = MOST_NEIGHBORS + 1
 
 
 class ExactIndex:
     def __init__(self, base: Dataset, settings: Settings) -> None:
-        """`settings.degree` is the k that is expected."""
+        """`settings.degree` is the k that is expected. The base must not change afterwards."""
         check_sizes({BASE: base}, least_rows=1)
-        self._base, self._settings = base, replace(settings, algo="exact")
-        self._resident = self._indexed({BASE: base}, settings.k)
+        self._base, self._watch = base, FileWatch(base.files)
+        self._settings = replace(_SettingsWithSelf(**asdict(settings)), algo="exact")
+        self._held = self._indexed({BASE: self._base}, settings.k)
 
     def search(self, queries: Array, k: int) -> tuple[Array, Array]:
         """Each query's k nearest rows and their distances, on the device that holds `queries`."""
-        found = self._resident and _search_resident(self._resident, queries, k)
-        if self._resident and not found:
+        check_sizes({QUERIES: Dataset(queries)}, least_rows=1)
+        self._watch.check()
+        found = self._held and _search_held(self._held, queries, k)
+        if self._held and not found:
             # These queries need a wider type or more copies, and later ones are likely to as well.
-            self._resident = self._indexed({BASE: self._base, QUERIES: Dataset(queries)}, k)
-            found = self._resident and _search_resident(self._resident, queries, k)
+            self._held = self._indexed({BASE: self._base, QUERIES: Dataset(queries)}, k)
+            found = self._held and _search_held(self._held, queries, k)
         if found:
             return found
         settings, resources = self._settings, Resources()
         result = answer_queries(Dataset(queries), self._base, k, settings, resources, Progress())
         return result.neighbors, result.distances
 
-    def _indexed(self, datasets: dict[str, Dataset], k: int) -> Resident | None:
+    def _indexed(self, datasets: dict[str, Dataset], k: int) -> HeldIndex | None:
         """None if the inputs do not fit in the device's memory."""
-        settings = replace(self._settings, degree=min(k, MOST_NEIGHBORS))
+        settings = replace(self._settings, degree=k)
         with start(datasets, settings, Resources(), Progress(), estimate=_without_scratch) as run:
             if not run.plan.whole:
                 return None
             survey, facts = prepare(run)[BASE], build_index(run)
             # Without queries, the index also keeps a copy to stand for each row itself.
             most_k = settings.k + (QUERIES not in datasets) if facts.copies else facts.rows
-            index, held = run.executor.apply(_laid_out)
-        return Resident(index, survey, held, most_k)
+            index, chosen = run.executor.apply(_laid_out)
+        return HeldIndex(index, survey, chosen, most_k)
 
 
-def _search_resident(resident: Resident, queries: Array, k: int) -> tuple[Array, Array] | None:
-    base, answers = resident.index.base, []
+def snapshot(rows: Array) -> Dataset:
+    """A base that its owner cannot change under the index, which would make the answers wrong.
+
+    A mapped file that is too large to copy is watched instead.
+    """
+    if isinstance(rows, np.memmap) and rows.nbytes > COPIED_SHARE * available_memory():
+        return open_dataset(rows, None, Progress())
+    with machine_failures(), device_of(rows):
+        return Dataset(namespace(rows).array(rows, order="C"))
+
+
+def _search_held(held: HeldIndex, queries: Array, k: int) -> tuple[Array, Array] | None:
+    base, answers = held.index.base, []
     with machine_failures(), device_of(base.x), base.backend.borrow(None):
         for batch in spans(len(queries), BATCH_BYTES // (8 * (queries.shape[1] + k))):
-            if (found := _search_batch(resident, to_device(queries[batch], base.xp), k)) is None:
+            if (found := _search_batch(held, to_device(queries[batch], base.xp), k)) is None:
                 return None
             answers.append([beside(array, queries) for array in found])
             del found
@@ -99,15 +124,15 @@ def _search_resident(resident: Resident, queries: Array, k: int) -> tuple[Array,
     return ids, distances
 
 
-def _search_batch(resident: Resident, raw: Array, k: int) -> tuple[Array, Array] | None:
-    base = resident.index.base
+def _search_batch(held: HeldIndex, raw: Array, k: int) -> tuple[Array, Array] | None:
+    base = held.index.base
     survey, peaks, _ = conversion.survey_rows(raw, base.backend)
     # A job of its own reports values that are not finite, with their rows and their count.
-    if survey.largest_peak == np.inf or not (chosen := resident.conversion_for(raw, survey, k)):
+    if survey.largest_peak == np.inf or not (chosen := held.conversion_for(raw, survey, k)):
         return None
     x = conversion.convert(raw, chosen, base.backend)
     queries = Space(base.backend, x, base.metric, peaks == 0 if chosen.extra_columns else None)
-    search = Search(resident.index, queries, k, skip_self=False)
+    search = Search(held.index, queries, k, skip_self=False)
     ids, distances = search.answers(queries.rows, search.exact)
     finish_distances(base, queries, queries.rows, ids, distances)
     return ids, distances

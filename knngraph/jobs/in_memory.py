@@ -6,7 +6,7 @@ import numpy as np
 
 from knngraph.checks.blocks import pick_rows
 from knngraph.checks.edges import in_range
-from knngraph.data.arrays import Array, to_host
+from knngraph.data.arrays import Array, is_instance, to_host
 from knngraph.data.inputs import open_dataset
 from knngraph.errors import InputError
 from knngraph.formats.ids import as_ids
@@ -21,6 +21,10 @@ ROWS_TO_TELL_IDS = 500
 
 def graph_in_memory(graph: Any, shape: tuple[int, int] | None) -> StoredGraph:
     """For the answers to queries, `shape` gives the numbers of queries and of rows in the base."""
+    if is_instance(graph, "anndata", "AnnData"):
+        raise InputError(
+            'the graph is a whole AnnData. Pass its .obsp["distances"], or the path of its file.'
+        )
     if hasattr(graph, "tocsr"):
         matrix = graph.tocsr()
         parts = {name: getattr(matrix, name) for name in ("data", "indices", "indptr")}

@@ -22,7 +22,7 @@ def as_plain(subject: Subject, progress: Progress) -> StoredGraph:
     if subject.is_ours:  # Its recall was verified when it was built.
         progress.stage("audit")
         neighbors, distances = np.asarray(graph.neighbors), np.asarray(graph.distances)
-        _refuse_faults(count_faults(neighbors, distances, graph.entry_point))
+        _refuse_to_export(count_faults(neighbors, distances, graph.entry_point))
         return replace(graph, neighbors=neighbors, distances=distances, vectors=vectors)
 
     is_ragged = graph.lengths is not None and (graph.lengths < subject.links.width).any()
@@ -33,7 +33,7 @@ def as_plain(subject: Subject, progress: Progress) -> StoredGraph:
             "Make a plain graph of it with `knngraph repair`, and export that."
         )
     exam, report = assess(subject, progress)
-    _refuse_faults(report.faults)
+    _refuse_to_export(report.faults)
     if report.search_recall:
         progress.notice(f"a search of this graph has recall {report.search_recall['mean']:.3f}")
     if exam.subject.graph.leading_columns:
@@ -53,7 +53,7 @@ def as_plain(subject: Subject, progress: Progress) -> StoredGraph:
     )
 
 
-def _refuse_faults(faults: dict[str, int]) -> None:
+def _refuse_to_export(faults: dict[str, int]) -> None:
     if found := ", ".join(f"{check}: {count:,}" for check, count in faults.items() if count):
         raise AuditError(
             f"the graph has faults ({found}), so nothing was written. "

@@ -23,7 +23,7 @@ from knngraph.parts.resources import Resources
 from knngraph.parts.runner import Runner
 from knngraph.progress import Progress
 from knngraph.results import QueryResult
-from knngraph.settings import MOST_NEIGHBORS, Settings
+from knngraph.settings import Settings
 
 
 def answer_queries(
@@ -54,7 +54,7 @@ def _answered(
 ) -> Iterator[tuple[Runner, dict[str, Any]]]:  # fmt: skip
     """The summary, and the run that holds the answers."""
     datasets = {BASE: base, QUERIES: queries}
-    _check(datasets, k)
+    _check(datasets, k, settings.most_degree)
     (rows, dimensions), base_rows = queries.values.shape, len(base.values)
     settings = replace(settings, kind="knn", degree=k)
     if not plan_sampling(settings, ORDINARY, rows, is_coded=False).verifications:
@@ -72,16 +72,11 @@ def _answered(
         )
 
 
-def _check(datasets: dict[str, Dataset], k: int) -> None:
+def _check(datasets: dict[str, Dataset], k: int, most_k: int) -> None:
     check_sizes(datasets, least_rows=1)
-    (rows, width), query_width = datasets[BASE].values.shape, datasets[QUERIES].values.shape[1]
-    if query_width != width:
-        raise InputError(
-            f"the queries have {query_width:,} dimensions and the base has {width:,}. "
-            "Give vectors from the same model."
-        )
-    if not (isinstance(k, Integral) and 1 <= k <= MOST_NEIGHBORS):
-        raise InputError(f"-k must be a whole number from 1 to {MOST_NEIGHBORS:,}, not {k!r}.")
+    rows = len(datasets[BASE].values)
+    if not (isinstance(k, Integral) and 1 <= k <= most_k):
+        raise InputError(f"-k must be a whole number from 1 to {most_k:,}, not {k!r}.")
     if k > rows:
         raise InputError(
             f"-k is {k:,}, and the base has only {rows:,} rows. Give {rows:,} or less."

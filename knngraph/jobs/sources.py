@@ -7,7 +7,7 @@ from typing import get_args
 from knngraph.checks.mistakes import AUDIT_ANSWERS, refuse_wrong_layout
 from knngraph.checks.subject import Subject
 from knngraph.data.dataset import Dataset
-from knngraph.data.inputs import open_dataset
+from knngraph.data.inputs import open_dataset, open_queries_and_base
 from knngraph.errors import InputError
 from knngraph.formats.stored import StoredGraph
 from knngraph.formats.table import read_graph
@@ -42,7 +42,7 @@ def open_subject(
         key = key or (stored.vectors_key if _is_anndata(data) else None)
         datasets = [] if data is None else [open_dataset(data, key, progress)]
     else:
-        datasets = _open_queries_and_base(data, key, against, against_key or key, progress)
+        datasets = _open_queries_and_base(data, key, against, against_key, progress)
         shape = len(datasets[0].values), len(datasets[1].values)
         stored = _open_graph(graph, graph_key, format, shape)
         _require_answers(stored, kind)
@@ -82,15 +82,9 @@ def _open_queries_and_base(
 ) -> list[Dataset]:
     if data is None:
         raise InputError("--against needs the queries too. Pass them as --data.")
-    queries = open_dataset(data, key, progress)
-    base = open_dataset(against, against_key, progress, "the base")
+    queries, base = open_queries_and_base(data, key, against, against_key, progress)
     if not len(base.values):
         raise InputError("the base has no rows. Pass the rows that were searched as --against.")
-    if queries.values.shape[1] != base.values.shape[1]:
-        raise InputError(
-            f"the queries have {queries.values.shape[1]:,} dimensions and the base has "
-            f"{base.values.shape[1]:,}. Pass the vectors that the search was given."
-        )
     return [queries, base]
 
 

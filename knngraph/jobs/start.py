@@ -9,7 +9,7 @@ from knngraph.engine.sizing import estimate_needs
 from knngraph.engine.state import QUERIES, State
 from knngraph.errors import InputError
 from knngraph.parts.resources import Resources
-from knngraph.parts.run import Estimate, open_run
+from knngraph.parts.run import EstimateNeeds, open_run
 from knngraph.parts.runner import Runner
 from knngraph.progress import Progress
 from knngraph.settings import MOST_DIMENSIONS, MOST_ROWS, MetricName, Settings
@@ -47,7 +47,7 @@ def check_sizes(datasets: dict[str, Dataset], least_rows: int) -> None:
 
 def start(
     datasets: dict[str, Dataset], settings: Settings, resources: Resources, progress: Progress,
-    output: Path | None = None, estimate: Estimate = estimate_needs,
+    output: Path | None = None, estimate: EstimateNeeds = estimate_needs,
 ) -> AbstractContextManager[Runner]:  # fmt: skip
     """A run of the engine's steps over these inputs."""
     return open_run(State, estimate, datasets, settings, resources, progress, output)

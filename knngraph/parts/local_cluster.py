@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from knngraph.backends.environment import environment_restored
 from knngraph.backends.gpu.availability import gpu_obstacle
 from knngraph.errors import MachineError
 from knngraph.parts.signals import handled
@@ -30,7 +31,8 @@ def local_cluster(distributed: Any, device: Device) -> Iterator[Any]:
         number: {"cls": distributed.Nanny, "options": options | {"env": share}}
         for number, share in enumerate(_shares(device))
     }
-    with _environment_restored():
+    # Dask sets OMP_NUM_THREADS=1 and the like in this process whenever it starts a worker.
+    with environment_restored():
         try:
             # The workers inherit these handlers, so they leave it to this process to stop them.
             with handled(signal.SIGINT, signal.SIG_IGN), handled(signal.SIGTERM, signal.SIG_DFL):
@@ -65,15 +67,3 @@ def _shares(device: Device) -> list[dict[str, str]]:
     import numba
 
     return CPU_WORKERS * [{THREADS_VARIABLE: str(max(1, numba.get_num_threads() // CPU_WORKERS))}]
-
-
-@contextmanager
-def _environment_restored() -> Iterator[None]:
-    """Dask sets OMP_NUM_THREADS=1 and the like in this process whenever it starts a worker."""
-    before = dict(os.environ)
-    try:
-        yield
-    finally:
-        for name in os.environ.keys() - before.keys():
-            del os.environ[name]
-        os.environ.update(before)

@@ -28,12 +28,12 @@ from knngraph.progress import Progress
 from knngraph.settings import Device, Settings
 from knngraph.version import VERSION
 
-Estimate = Callable[[Settings, dict[str, Array], Device], Needs]
+EstimateNeeds = Callable[[Settings, dict[str, Array], Device], Needs]
 
 
 @contextmanager
 def open_run(
-    workspace_type: type[Workspace], estimate: Estimate, datasets: dict[str, Dataset],
+    workspace_type: type[Workspace], estimate: EstimateNeeds, datasets: dict[str, Dataset],
     settings: Settings, resources: Resources, progress: Progress, output: Path | None = None,
 ) -> Iterator[Runner]:  # fmt: skip
     """`output` is the file that the job will write, if any."""
@@ -49,8 +49,8 @@ def open_run(
         else:
             backend = choose_backend(settings.device, progress)
             device, free = backend.name, backend.free_memory()
-        if cluster or device == "cpu":
-            values = {name: _off_the_gpu(array) for name, array in values.items()}
+        works_on_gpu = device == "gpu" and not cluster
+        values = {name: _readable(array, works_on_gpu) for name, array in values.items()}
 
         settings, needs = replace(settings, device=device), estimate(settings, values, device)
         rows, to_files = max(map(len, values.values())), bool(cluster or resources.work_dir)
@@ -117,8 +117,11 @@ def _disk_failures() -> Iterator[None]:
         raise MachineError(f"{error}. Check the disk and its free space.") from error
 
 
-def _off_the_gpu(array: Array) -> Array:
-    return array if namespace(array) is np else to_host(array)
+def _readable(array: Array, works_on_gpu: bool) -> Array:
+    """An array on a GPU stays there only if this process works on that very GPU."""
+    xp = namespace(array)
+    stays = xp is np or (works_on_gpu and array.device == xp.cuda.Device())
+    return array if stays else to_host(array)
 
 
 def _describe(dataset: Dataset, plan: Plan, on_cluster: bool) -> Input:

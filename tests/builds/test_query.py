@@ -145,3 +145,13 @@ def with_nan(x):
 def test_unusable_input_is_refused_with_its_cause(query, queries, base, k, cause):
     with pytest.raises(knngraph.InputError, match=cause):
         query(queries, base, k)
+
+
+def test_tables_whose_columns_are_in_different_orders_are_refused():
+    base = pytest.importorskip("pandas").DataFrame(sets.manifold(50, 4), columns=list("abcd"))
+    found = knngraph.query(base[:3], base, 1)
+    assert found.neighbors.ravel().tolist() == [0, 1, 2]
+    with pytest.raises(knngraph.InputError, match="different orders"):
+        knngraph.query(base[list("dcba")][:3], base, 1)
+    with pytest.raises(knngraph.InputError, match="different orders"):
+        knngraph.audit(found, base[list("dcba")][:3], against=base)

@@ -6,6 +6,7 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 from sklearn.neighbors import kneighbors_graph
 
+import knngraph
 from audit_cases import answers, edited, exact, failed, finding, gaussian, names
 from knngraph import InputError, audit, repair
 
@@ -111,3 +112,11 @@ def test_whole_floats_are_ids():
     assert failed(audit(edited(IDS, (3, 9), -1, "f8"))) == {"out_of_range": 1}
     with pytest.raises(InputError, match="not whole numbers"):
         audit(edited(IDS, (3, 9), 0.5, "f8"))
+
+
+@pytest.mark.parametrize("job", [knngraph.audit, knngraph.repair])
+def test_the_counts_of_an_anndata_are_not_taken_for_ids(job):
+    counts = np.random.default_rng(0).poisson(1, (500, 30)).astype("f4")
+    cells = pytest.importorskip("anndata").AnnData(counts)
+    with pytest.raises(knngraph.InputError, match=r'Pass its .obsp\["distances"\]'):
+        job(cells, cells)

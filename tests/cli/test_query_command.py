@@ -94,6 +94,11 @@ def test_the_base_has_the_queries_key_by_default(run):
     np.savez("b.npz", text=BASE, image=BASE[:, :5])
     result = run("query a.npz --against b.npz --key image -o out.h5 --json")
     assert json.loads(result.stdout)["dimensions"] == 5
+    assert "the base is the array 'image', as --key says." in result.stderr
+    same = run("query a.npz --against a.npz --key image -o out.h5")
+    assert "looked up among themselves" in same.stderr
+    named = run("query a.npz --against b.npz --key image --against-key image -o out.h5")
+    assert "as --key says" not in named.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """An input that is rewritten while a job reads it must never give a result."""
 
 import os
+import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -71,3 +73,28 @@ def test_a_file_that_the_caller_has_just_written_is_not_taken_for_a_changing_one
         mapped[:] = x
         for source in (written, mapped, np.load(tmp_path / "x.npy", "r"), mapped[:]):
             assert_valid(knngraph.build(source, 8, kind="knn"), x)
+
+
+CUT_SHORT = """
+import os, sys
+from knngraph.cli.main import main
+from knngraph.engine.state import State
+
+def perform(self, step, key, given, original=State.perform):
+    if step.__name__ == sys.argv[1]:
+        os.truncate("x.npy", 0)
+    return original(self, step, key, given)
+
+State.perform = perform
+main("build x.npy -o out.h5 -k 8 --device cpu --work-dir parts".split())
+"""
+
+
+@pytest.mark.parametrize("step", ["train", "search"])
+def test_a_file_that_is_cut_short_gets_a_message_and_no_bus_error(tmp_path, step):
+    np.save(tmp_path / "x.npy", sets.manifold(4000, 16))
+    command = [sys.executable, "-c", CUT_SHORT, step]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert result.returncode == 2
+    assert result.stderr.count("changed while it was being used") == 1
+    assert not (tmp_path / "out.h5").exists()

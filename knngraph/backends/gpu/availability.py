@@ -6,6 +6,9 @@ import os
 import sys
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
+
+from knngraph.backends.environment import environment_restored
 
 LEAST_CAPABILITY = 80
 """Ampere introduced the matrix instruction and the asynchronous copies that the scan uses."""
@@ -16,9 +19,8 @@ def gpu_obstacle() -> str | None:
     """Why there is no usable GPU, or None if there is one."""
     if "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None:
         return NO_CUPY
-    _avoid_unwritable_cache()
     try:
-        import cupy
+        cupy = _import_cupy()
     except ImportError:
         return NO_CUPY
     try:
@@ -35,6 +37,8 @@ def gpu_obstacle() -> str | None:
         return "NVRTC {}.{} is too old for a GPU of compute capability {}".format(
             *version, capability / 10
         )
+    if not _has_cache():
+        os.environ["CUPY_CACHE_IN_MEMORY"] = "1"  # CuPy looks this up whenever it compiles.
     return None
 
 
@@ -56,11 +60,18 @@ def cache_folder() -> Path:
 
 
 @functools.cache
-def _avoid_unwritable_cache() -> None:
-    """CuPy fails if it cannot write to its cache, as in a container whose user has no home."""
+def _has_cache() -> bool:
+    """A container's user may have no home to keep one in."""
     folder = cache_folder()
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
-    if not (os.path.isdir(folder) and os.access(folder, os.W_OK)):
-        # Even with its cache in memory, CuPy wants the name of a folder that exists.
-        os.environ.update(CUPY_CACHE_IN_MEMORY="1", CUPY_CACHE_DIR=os.path.abspath(os.sep))
+    return os.path.isdir(folder) and os.access(folder, os.W_OK)
+
+
+def _import_cupy() -> Any:
+    """The import fails unless the cache's folder exists, even if the cache is never used."""
+    if _has_cache():
+        return importlib.import_module("cupy")
+    with environment_restored():
+        os.environ["CUPY_CACHE_DIR"] = os.path.abspath(os.sep)
+        return importlib.import_module("cupy")

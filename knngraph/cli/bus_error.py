@@ -1,0 +1,34 @@
+"""Explains the SIGBUS with which the system stops a process whose mapped file has shrunk."""
+
+import ctypes
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from knngraph.parts.signals import handled
+
+MESSAGE = (
+    b"\nError: an input file changed while it was being used, or its disk failed. The job stopped "
+    b"at once, and may have left its parts. Run it again when no program writes to the file.\n"
+)
+
+
+@contextmanager
+def exit_on_bus_error(status: int) -> Iterator[None]:
+    """Python's own handlers run too late: the read that failed would be retried for ever."""
+    if not hasattr(signal, "SIGBUS") or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    first = threading.Lock()  # Several threads may meet the missing end of the file.
+
+    def stop(_: int) -> None:
+        with first:
+            os.write(2, MESSAGE)
+            os._exit(status)
+
+    handler = ctypes.CFUNCTYPE(None, ctypes.c_int)(stop)
+    with handled(signal.SIGBUS, signal.SIG_DFL):  # This puts the earlier handler back afterwards.
+        ctypes.CDLL(None).signal(int(signal.SIGBUS), handler)
+        yield
