@@ -52,11 +52,11 @@ def checked_recall(x: Array, neighbors: Array) -> float:
     xp = namespace(x)
     rows = np.random.default_rng(1).choice(len(x), CHECKED_ROWS, replace=False)
     ids, queries = xp.asarray(neighbors[rows]), x[xp.asarray(rows)].astype(np.float64)
-    reach = ((x[ids[:, -1]] - queries) ** 2).sum(axis=1) * 1.001 - (queries**2).sum(axis=1)
+    bound = ((x[ids[:, -1]] - queries) ** 2).sum(axis=1) * 1.001 - (queries**2).sum(axis=1)
     near = []
     for span in spans(len(x), 100_000):
         block = x[span].astype(np.float64)
-        excess = -2 * queries @ block.T + (block**2).sum(axis=1) - reach[:, None]
+        excess = -2 * queries @ block.T + (block**2).sum(axis=1) - bound[:, None]
         near.append(span.start + xp.flatnonzero(excess.min(axis=0) <= 0))
     subset = xp.concatenate(near)
     own = to_host(subset.searchsorted(xp.asarray(rows)))

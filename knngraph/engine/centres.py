@@ -24,7 +24,7 @@ class CentreTable:
             order = np.random.default_rng(0).permutation(count)
             space.shuffles[count] = one_list(order, space.middle)
         lists = space.shuffles[count]
-        self._panel = space.backend.pack(
+        self._packed = space.backend.pack(
             centres, lists if origin is None else replace(lists, centres=origin)
         )
 
@@ -32,14 +32,14 @@ class CentreTable:
         self, queries: Array, rows: Array, count: int, inner: bool = False
     ) -> Candidates:
         probes = self._backend.xp.zeros((len(rows), 1), np.int32)
-        return self._backend.scan(queries, rows, self._panel, probes, count, inner)
+        return self._backend.scan(queries, rows, self._packed, probes, count, inner)
 
     def nearest(self, queries: Array, rows: Array, count: int) -> Candidates:
         """By Euclidean distance, with a second look at the rows that are far from the origin."""
         backend, found = self._backend, self.roughly_nearest(queries, rows, count)
         # A bound of 0 says that rounding hid the distance. One such alone leaves the order right.
         if len(again := true_places(column(found.scores, min(1, count - 1)) == 0)):
-            direct = backend.view(self._centres, self._panel.lists)
+            direct = backend.view(self._centres, self._packed.lists)
             probes = backend.xp.zeros((len(again), 1), np.int32)
             sharp = backend.scan(queries, backend.take(rows, again), direct, probes, count, False)
             for table, values in zip(found, sharp, strict=True):

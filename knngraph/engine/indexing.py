@@ -76,7 +76,8 @@ def train(state: State, exact: bool, random: RandomState) -> Record:
     n = len(rows)
     chosen = settings.n_lists if n >= LEAST_TRAINING_ROWS else None
     lists = centres = min(chosen or list_count(n, exact), n)
-    if exact and not state.skip_self:
+    # Queries that scan every list need the centres only to keep the residuals short.
+    if rough := exact and not state.skip_self:
         affordable = len(state.queries) // QUERIES_PER_EXACT_CENTRE
         centres = min(centres, max(affordable, LEAST_EXACT_CENTRES))
     if not state.plan.whole:
@@ -91,7 +92,7 @@ def train(state: State, exact: bool, random: RandomState) -> Record:
     if not state.plan.whole or n < len(base):
         sample = Space(state.backend, base.backend.take(base.x, rows), state.metric)
     state.backend.anticipate(sample.x, state.metric)
-    clusters = cluster(sample, min(centres, len(rows)), rng)
+    clusters = cluster(sample, min(centres, len(rows)), rng, rough)
     return (clusters._asdict() if len(rows) == n else {"centres": clusters.centres}) | {
         "covers_all_rows": len(rows) == n,
         "mean_length": n / lists,

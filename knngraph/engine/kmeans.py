@@ -23,8 +23,10 @@ QUANTILE_SAMPLE = 2048
 """Quantiles are taken from about this many distances, on the host."""
 
 
-def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> Array:
-    """At most `count` centres for `rows`."""
+def kmeans(
+    space: Space, rows: Array, count: int, rng: np.random.Generator, rough: bool = False
+) -> Array:
+    """At most `count` centres for `rows`. `rough` ones are averaged only once."""
     backend, xp, x = space.backend, space.xp, space.x
     size = min(len(rows), ROWS_PER_CENTRE * count)
     one_a_stretch = (np.arange(size) * len(rows) + rng.integers(len(rows), size=size)) // size
@@ -55,7 +57,7 @@ def kmeans(space: Space, rows: Array, count: int, rng: np.random.Generator) -> A
         seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
 
     centres = sampled(seeds)
-    for _ in range(rounds):
+    for _ in range(1 if rough else rounds):
         found, some = assign(centres)
         labels = xp.where(found.scores[:, 0] > _far_limit(some), -1, found.ids[:, 0])
         centres = backend.means(x, sample, labels, centres)

@@ -34,7 +34,7 @@ def list_count(n: int, exact: bool) -> int:
     return n // ROWS_PER_EXACT_LIST + 1 if exact else max(math.isqrt(n), n // ROWS_PER_LIST)
 
 
-def cluster(space: Space, count: int, rng: np.random.Generator) -> Clusters:
+def cluster(space: Space, count: int, rng: np.random.Generator, rough: bool = False) -> Clusters:
     """About `count` clusters. A round of k-means settles the rows that fit their centre. The rows
     that are far from every centre get a round of their own, and so do those of crowded centres."""
     backend, xp, mean_length = space.backend, space.xp, len(space) / count
@@ -43,7 +43,7 @@ def cluster(space: Space, count: int, rng: np.random.Generator) -> Clusters:
     groups = [space.rows]
     while groups and len(tables) < MOST_ROUNDS:
         rows = groups.pop(0)
-        centres = kmeans(space, rows, max(1, round(len(rows) / mean_length)), rng)
+        centres = kmeans(space, rows, max(1, round(len(rows) / mean_length)), rng, rough)
         found = CentreTable(space, centres).nearest(space.x, rows, 1)
         label, distance = found.ids[:, 0], found.scores[:, 0]
         backend.put(labels, rows, label + sum(map(len, tables)))
