@@ -26,7 +26,7 @@ QUANTILE_SAMPLE = 2048
 def kmeans(
     space: Space, rows: Array, count: int, rng: np.random.Generator, rough: bool = False
 ) -> Array:
-    """At most `count` centres for `rows`. `rough` ones are averaged only once."""
+    """At most `count` centres for `rows`. `rough` ones are seeded and averaged only once."""
     backend, xp, x = space.backend, space.xp, space.x
     size = min(len(rows), ROWS_PER_CENTRE * count)
     one_a_stretch = (np.arange(size) * len(rows) + rng.integers(len(rows), size=size)) // size
@@ -47,6 +47,8 @@ def kmeans(
 
     sampler = WeightedSampler(int(rng.integers(2**63)))
     seedings, rounds = next(pair for least, pair in ROUNDS_BY_CENTRES.items() if count >= least)
+    if rough:
+        seedings = rounds = 1
     per_round = -(-count // seedings)
     seeds = rng.choice(size, min(size, per_round), replace=False)
     while len(seeds) < count:
@@ -57,7 +59,7 @@ def kmeans(
         seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
 
     centres = sampled(seeds)
-    for _ in range(1 if rough else rounds):
+    for _ in range(rounds):
         found, some = assign(centres)
         labels = xp.where(found.scores[:, 0] > _far_limit(some), -1, found.ids[:, 0])
         centres = backend.means(x, sample, labels, centres)

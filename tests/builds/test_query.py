@@ -43,10 +43,12 @@ def test_the_recall_holds_on_the_queries_themselves(query, name, metric):
 @pytest.mark.parametrize("algo", ["auto", "ivf-pq", "ivf-flat", "exact"])
 @pytest.mark.parametrize("k", [1, 40])
 def test_each_algorithm(query, algo, k):
-    result = query(LIKE, BASE, k, algo=algo)
-    check(result, LIKE, BASE, target=1 if algo == "exact" else 0.95)
+    # With too few queries for a second verification, a near miss would turn the search exact.
+    queries = sets.manifold(3000, 24, seed=2)
+    result = query(queries, BASE, k, algo=algo)
+    check(result, queries, BASE, target=1 if algo == "exact" else 0.95)
     assert result.summary["algo"] == algo.replace("auto", "ivf-pq")
-    assert (result.summary["scanned_pairs"] < len(LIKE) * len(BASE) / 2) == (algo != "exact")
+    assert (result.summary["scanned_pairs"] < len(queries) * len(BASE) / 2) == (algo != "exact")
 
 
 @pytest.mark.parametrize("name", CASES)
