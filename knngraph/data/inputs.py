@@ -18,8 +18,9 @@ from knngraph.progress import Progress
 
 
 def open_dataset(
-    source: object, key: str | None, progress: Progress, name: str = "the data"
-) -> Dataset:
+    source: object, key: str | None, progress: Progress, name: str = "the data",
+    key_flag: str = "--key",
+) -> Dataset:  # fmt: skip
     """`source` is a path, any library's matrix, an AnnData, or a `Dataset` that is already open.
 
     `key` chooses among the arrays of a file or of an AnnData. `name` is what error messages call
@@ -40,7 +41,7 @@ def open_dataset(
     else:
         dataset = Dataset(as_matrix(source, name))
     for note in dataset.notes:
-        progress.notice(origin + note)
+        progress.notice(origin + note.replace("--key", key_flag))
     return dataset
 
 
@@ -49,11 +50,11 @@ def open_queries_and_base(
 ) -> tuple[Dataset, Dataset]:
     """The base takes the queries' key unless it has its own."""
     asked = open_dataset(queries, key, progress, "the matrix of queries")
-    searched = open_dataset(base, base_key or key, progress, "the base")
+    searched = open_dataset(base, base_key or key, progress, "the base", "--against-key")
     if (width := asked.values.shape[1]) != searched.values.shape[1]:
         raise InputError(
             f"the queries have {width:,} dimensions and the base has "
-            f"{searched.values.shape[1]:,}. Give vectors from the same model."
+            f"{searched.values.shape[1]:,}. Both need the same number."
         )
     labels = column_labels(queries), column_labels(base)
     if labels[0] != labels[1] and set(labels[0]) == set(labels[1]):
@@ -62,12 +63,10 @@ def open_queries_and_base(
             "Put them in one order."
         )
     if searched.key and key and not base_key:
-        is_same = searched.path == asked.path and (asked.path or queries is base)
-        progress.notice(
-            f"the base is the array {searched.key!r}, as --key says"
-            + (", so the queries are looked up among themselves" if is_same else "")
-            + ". To use another, pass --against-key"
-        )
+        progress.notice(f"--against-key was not given, so the base is also {searched.key!r}")
+    is_one_file = queries is base or (asked.path and asked.path == searched.path)
+    if is_one_file and asked.key and asked.key == searched.key:
+        progress.notice("the queries and the base are one array, so each query will find itself")
     return asked, searched
 
 

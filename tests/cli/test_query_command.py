@@ -87,6 +87,9 @@ def test_an_ann_benchmarks_file_brings_its_metric(run):
     assert "cosine" in result.stderr
     nearest = cdist(QUERIES[:100], BASE, "cosine").argmin(axis=1)
     np.testing.assert_array_equal(np.load("out.npz")["neighbors"][:, 0], nearest)
+    notes = run("query set.hdf5 --against set.hdf5 -o out.npz").stderr
+    assert "--against-key can choose another" in notes
+    assert "each query will find itself" in notes
 
 
 def test_the_base_has_the_queries_key_by_default(run):
@@ -94,11 +97,11 @@ def test_the_base_has_the_queries_key_by_default(run):
     np.savez("b.npz", text=BASE, image=BASE[:, :5])
     result = run("query a.npz --against b.npz --key image -o out.h5 --json")
     assert json.loads(result.stdout)["dimensions"] == 5
-    assert "the base is the array 'image', as --key says." in result.stderr
+    assert "not given, so the base is also 'image'" in result.stderr
     same = run("query a.npz --against a.npz --key image -o out.h5")
-    assert "looked up among themselves" in same.stderr
+    assert "each query will find itself" in same.stderr
     named = run("query a.npz --against b.npz --key image --against-key image -o out.h5")
-    assert "as --key says" not in named.stderr
+    assert "--against-key" not in named.stderr
 
 
 @pytest.mark.parametrize(
