@@ -160,7 +160,7 @@ def test_no_part_is_still_mapped_when_it_is_deleted(
         if ending:
             raise ending
 
-    monkeypatch.setattr(delivery, "_refuse_faults", end)
+    monkeypatch.setattr(delivery, "_require_no_faults", end)
     folder = {"work_dir": tmp_path / "parts"} if own_folder else {}
     with pytest.raises(ending) if ending else nullcontext():
         knngraph.build(x, 8, device="cpu", memory_limit="8MiB", **folder)
