@@ -2,8 +2,9 @@
 // the same results.
 #include "common.cuh"
 
-// Finds each position's list and the length of its residual. Eight lanes share a row.
-KERNEL residual_lengths(const real* x, const int* members, const real* centres, const i64* starts,
+// Finds each position's list and the length of its residual, over the first d of the `stride`
+// columns of `x`. Eight lanes share a row.
+KERNEL residual_lengths(const real* x, i64 stride, const int* members, const real* centres, const i64* starts,
                         i64 lists, i64 positions, i64 d, int* labels, real* lengths) {
   const i64 position = min(thread_index() / 8, positions - 1);
   const int list = owner(starts, lists, position);
@@ -11,7 +12,7 @@ KERNEL residual_lengths(const real* x, const int* members, const real* centres, 
 #pragma unroll 4
   for (int column = threadIdx.x % 8 * 4; column < d; column += 32) {
     real row[4], centre[4];
-    load_values(row, x + members[position] * d, column, d);
+    load_values(row, x + members[position] * stride, column, d);
     load_values(centre, centres + list * d, column, d);
 #pragma unroll
     for (int i = 0; i < 4; i++) {

@@ -38,11 +38,11 @@ __device__ __forceinline__ void write_tiles(const i64* starts, const i64* tile_s
 }
 
 KERNEL pack(const i64* starts, const i64* tile_starts, i64 lists, i64 d, i64 width, const real* radii,
-            narrow* packed, float* biases, const real* x, const int* members, const real* centres) {
+            narrow* packed, float* biases, const real* x, i64 stride, const int* members, const real* centres) {
   write_tiles(starts, tile_starts, lists, width, packed, biases,
               [&](float (&values)[4], int list, i64 position, int column) {
     real row[4], centre[4];
-    load_values(row, x + members[position] * d, column, d);
+    load_values(row, x + members[position] * stride, column, d);
     load_values(centre, centres + list * d, column, d);
     const real scale = 1 / radii[list];
 #pragma unroll

@@ -50,8 +50,8 @@ __device__ __forceinline__ int own_row() { return (threadIdx.x >> 5) * 16 + lane
 __device__ __forceinline__ Moments narrow_rows(const Wave& wave, int row, const real* centre, real scale, narrow* tile) {
   constexpr int ROUND = WIDTH * sizeof(real) < 512 ? WIDTH : 512 / sizeof(real), STEPS = ROUND / 16;
   const int start = threadIdx.x % 4 * 4, d = wave.d;
-  const real* rows[2] = {wave.queries + (i64)__shfl_sync(WARP, row, 0, 4) * d + start,
-                         wave.queries + (i64)__shfl_sync(WARP, row, 1, 4) * d + start};
+  const real* rows[2] = {wave.queries + __shfl_sync(WARP, row, 0, 4) * wave.stride + start,
+                         wave.queries + __shfl_sync(WARP, row, 1, 4) * wave.stride + start};
   const real scales[2] = {__shfl_sync(WARP, scale, 0, 4), __shfl_sync(WARP, scale, 1, 4)};
   centre += start, tile += place_of((threadIdx.x >> 5) * 16 + lane_id() / 4, start);
   Moments sums[2] = {};

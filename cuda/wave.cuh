@@ -22,7 +22,8 @@ struct Wave {
   int* counts;
   const u64* bounds;
   u32* ticket;
-  i64 query_count, lists, d, capacity;
+  i64 query_count, lists, capacity;
+  i64 d, stride;           // the columns that are compared, and all the columns of a query
   i64 stretch;             // the length of a stretch for MINIMA, in tiles
 
   // Lists differ in length, so each block keeps running and draws a new item when it has finished

@@ -182,6 +182,9 @@ class Backend(Protocol):
         A score never exceeds the true distance, whatever the rounding, and a Euclidean score is
         never negative. The gap to the true distance grows with the residuals of the query and of
         the row. So the bound is tight only if the centre is near both.
+
+        The centres may have fewer columns than `x`, if their number is a multiple of 64. Only that
+        many leading columns of the rows and of the queries are then compared.
         """
 
     def view(self, x: Array, lists: Lists) -> PackedLists:

@@ -5,6 +5,7 @@ residuals) and `direct` (the original vectors).
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -49,6 +50,7 @@ class Index:
         self.base, self.lists, self.labels, self.codes = base, lists, labels, codes
         self.rough_radii = rough_radii
         self._regions: dict[int, RegionalTable | None] = {}
+        self._packed: PackedLists | None = None
         self.direct = base.backend.view(base.x, lists)
 
     @cached_property
@@ -56,9 +58,21 @@ class Index:
         assert self.codes is not None
         return self.base.backend.decode(self.codes, self.lists)
 
-    @cached_property
+    @property
     def narrowed(self) -> PackedLists:
-        return self.base.backend.pack(self.base.x, self.lists)
+        return self.leading(None)
+
+    def leading(self, columns: int | None) -> PackedLists:
+        """The first `columns` columns of the 16-bit residuals, or with None all of them.
+
+        Only one such layout is kept at a time, because the job's plan has no room for two.
+        """
+        centres = self.lists.centres[:, :columns]
+        if self._packed is None or self._packed.lists.centres.shape != centres.shape:
+            self._packed = None
+            lists = replace(self.lists, centres=self.base.xp.ascontiguousarray(centres))
+            self._packed = self.base.backend.pack(self.base.x, lists)
+        return self._packed
 
     @cached_property
     def sizes(self) -> Array:

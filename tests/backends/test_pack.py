@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -16,6 +18,7 @@ either_score = pytest.mark.parametrize("inner", [False, True])
 
 def check_bounds(backend, queries, x, lists, inner):
     scores = all_scores(backend, queries, make_packed(backend, "pack", x, lists), lists, inner)
+    queries, x = (each[:, : lists.centres.shape[1]] for each in (queries, x))
     truth = true_scores(queries, x[lists.rows], inner)
     assert (scores <= truth).all()
     assert inner or (scores >= 0).all()
@@ -29,6 +32,16 @@ def check_bounds(backend, queries, x, lists, inner):
 def test_scores_are_tight_lower_bounds(backend, d, inner):
     x, lists = clustered([0, 1, 33, 0, 530 if d < 1000 else 70], d)
     check_bounds(backend, x[:25], x, lists, inner)
+
+
+@pytest.mark.parametrize(
+    ("columns", "d", "dtype"), [(64, 131, "f4"), (192, 400, "f4"), (64, 130, "f8")]
+)
+def test_narrower_centres_compare_only_the_leading_columns(backend, columns, d, dtype):
+    x, lists = clustered([0, 33, 200], d, dtype)
+    check_bounds(
+        backend, x[:25], x, replace(lists, centres=lists.centres[:, :columns].copy()), False
+    )
 
 
 @pytest.mark.parametrize("magnitude", MAGNITUDES)

@@ -103,7 +103,8 @@ def _pack(
         members = rows[starts[index] : starts[index + 1]]
         for i in range(len(members)):
             look_ahead(x, members, i)
-            sizes[0, i], sizes[1, i] = narrow_to_int16(x[members[i]], centres[index], narrowed)
+            row = x[members[i], : centres.shape[1]]
+            sizes[0, i], sizes[1, i] = narrow_to_int16(row, centres[index], narrowed)
             _store_row(tiles.words, tiles.slots[index] + i, allowance, words)
         _store_sizes(tiles, index, sizes, len(members))
 

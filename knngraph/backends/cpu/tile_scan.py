@@ -103,7 +103,7 @@ def _scan_lists(
     for probe in range(len(probed)):
         index, formula = probed[probe], scratch.formulas[waiting]
         formula.query = probing[probe]
-        query, centre = queries[rows[formula.query]], centres[index]
+        query, centre = queries[rows[formula.query], : centres.shape[1]], centres[index]
         origin = scratch.origin if inner else centre
         if format.bounding:
             square, reach = narrow_to_int16(query, origin, scratch.int16s[waiting])

@@ -50,10 +50,10 @@ def hardware() -> Hardware:
 
 
 def vector_macros(*matrices: Array) -> Macros:
-    """The macros for a kernel that reads these matrices, which must share a type and a width."""
+    """The macros for a kernel that reads these matrices, which must share a type."""
     if matrices[0].dtype == np.float64:
         return DOUBLE
-    aligned = matrices[0].shape[1] % 4 == 0 and all(m.data.ptr % 16 == 0 for m in matrices)
+    aligned = all(m.shape[1] % 4 == 0 == m.data.ptr % 16 for m in matrices)
     return {"REAL": "float", "ALIGNED": int(aligned), "SMALLEST_RADIUS": "0x1p-100f"}
 
 

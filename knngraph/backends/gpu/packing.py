@@ -31,7 +31,7 @@ class TiledLists:
 
 def pack(x: Array, lists: Lists) -> TiledLists:
     _, lengths = _residual_lengths(x, lists)
-    return _write_tiles("pack", lists, lengths, (x,), (x, lists.rows, lists.centres))
+    return _write_tiles("pack", lists, lengths, (x,), (x, x.shape[1], lists.rows, lists.centres))
 
 
 def decode(codes: Codes, lists: Lists) -> TiledLists:
@@ -74,8 +74,8 @@ def _residual_lengths(x: Array, lists: Lists) -> tuple[Array, Array]:
     positions = len(lists.rows)
     labels, lengths = cupy.empty(positions, np.int32), cupy.empty(positions, x.dtype)
     kernel("lists.cu", "residual_lengths", **vector_macros(x, lists.centres)).per_thread(
-        8 * positions, x, lists.rows, lists.centres, lists.starts, len(lists), positions,
-        x.shape[1], labels, lengths,
+        8 * positions, x, x.shape[1], lists.rows, lists.centres, lists.starts, len(lists),
+        positions, lists.centres.shape[1], labels, lengths,
     )  # fmt: skip
     return labels, lengths
 

@@ -78,7 +78,8 @@ class Waves:
             queries, self._rows, lists.starts,
             None if starts is None else starts.data.ptr + 8 * wave * len(lists), *items,
             *buffers, self._tickets.data.ptr + 4 * wave,
-            len(self._rows), len(lists), queries.shape[1], buffers.keys.shape[1], stretch,
+            len(self._rows), len(lists), buffers.keys.shape[1], lists.centres.shape[1],
+            queries.shape[1], stretch,
         )  # fmt: skip
         if isinstance(packed, DirectLists):
             macros = vector_macros(queries, packed.x)

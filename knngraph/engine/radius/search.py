@@ -5,9 +5,12 @@ refine then computes the true distances, and only those are compared with the ra
 
 A scan keeps a fixed number of candidates. A query that fills all those places is *crowded*, and may
 have more matches than the scan returned.
+
+A search may begin with a *screen*, which is a scan of the leading columns alone (see `screen.py`).
+Only the queries that are crowded there get a scan of all the columns.
 """
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,10 +47,15 @@ class RadiusParams:
     """How many lists a query ranks at first. If all are within the margin, it ranks more."""
     regional: bool = False
     """Whether a query ranks only the lists of its region."""
+    columns: int | None = None
+    """How many leading columns the screen scans. With None there is no screen."""
 
     @property
     def is_exact(self) -> bool:
         return self.margin is None
+
+    def exact(self) -> "RadiusParams":
+        return RadiusParams(self.radius, columns=self.columns)
 
     @property
     def limit(self) -> np.float32:
@@ -92,8 +100,23 @@ class RadiusSearch:
         self.scanned_pairs = 0
 
     def all_matches(self, rows: Array) -> Iterator[Matches]:
-        for some, probes in self._probed(rows):
+        progress = self._progress
+        if self._params.columns and len(rows):
+            rows, progress = (yield from self._screened(rows)), Progress()
+        for some, probes in self._probed(rows, progress):
             yield from self._without_limit(some, probes, CANDIDATES)
+
+    def _screened(self, rows: Array) -> Generator[Matches, None, Array]:
+        """Yields the matches of the queries that the screen settles, and returns the others."""
+        crowded = []
+        for some, probes in self._probed(rows, self._progress):
+            for batch in self._batches(len(some), 1, CANDIDATES):
+                matches, full, _ = self._scan(
+                    some[batch], probes[batch], CANDIDATES, self._params.columns
+                )
+                yield matches
+                crowded += self._at(full, some[batch])
+        return self._xp.concatenate(crowded)
 
     def matches_unless_crowded(self, rows: Array) -> tuple[Matches, Crowded]:
         """The crowded queries, and all the matches of the others. A match may be listed twice.
@@ -101,13 +124,23 @@ class RadiusSearch:
         A query is not scanned any further once it proves to be crowded. So a huge group of
         near-duplicates costs about as much as the same number of ordinary rows.
         """
+        matches, crowded = self._unless_crowded(rows, self._params.columns, self._progress)
+        if self._params.columns and len(crowded.rows):
+            rows = to_device(crowded.rows, self._xp)
+            further, crowded = self._unless_crowded(rows, None, Progress())
+            matches = Matches.joined([matches, further])
+        return matches, crowded
+
+    def _unless_crowded(
+        self, rows: Array, columns: int | None, progress: Progress
+    ) -> tuple[Matches, Crowded]:
         found, crowded = list[Matches](), list[Crowded]()
         is_open = self._xp.ones(len(self._queries), np.bool_)
         take, labels = self._backend.take, self._index.labels
 
         def scan(some: Array, probes: Array) -> None:
             for batch in self._batches(len(some), 1, CANDIDATES):
-                matches, full, hints = self._scan(some[batch], probes[batch], CANDIDATES)
+                matches, full, hints = self._scan(some[batch], probes[batch], CANDIDATES, columns)
                 found.append(matches)
                 if len(full):
                     full = take(some[batch], full)
@@ -118,7 +151,7 @@ class RadiusSearch:
             scan(rows, take(labels, rows)[:, None])
             if crowded:
                 rows = take(rows, true_places(take(is_open, rows)))
-        for some, probes in self._probed(rows, is_open):
+        for some, probes in self._probed(rows, progress, is_open):
             if self._skip_self and probes.shape[1] <= WIDE_CANDIDATES:
                 own, lists = take(labels, some), len(self._index.lists)
                 probes = self._backend.first_distinct(probes, own, lists, probes.shape[1])
@@ -147,7 +180,9 @@ class RadiusSearch:
             raise unfit_error("large")
         return matches._replace(distances=matches.distances.clip(max=self._params.largest_distance))
 
-    def _probed(self, rows: Array, is_open: Array | None = None) -> Iterator[tuple[Array, Array]]:
+    def _probed(
+        self, rows: Array, progress: Progress, is_open: Array | None = None
+    ) -> Iterator[tuple[Array, Array]]:
         """Yields batches of queries with their probes.
 
         A query may need more lists than it has ranked. It is then put off to a later pass, which
@@ -155,7 +190,7 @@ class RadiusSearch:
         the probes that it has so far. The caller can clear the query's entry of `is_open` to cancel
         its later passes.
         """
-        count, progress = self._first_count(len(rows)), self._progress
+        count = self._first_count(len(rows))
         while len(rows):
             waiting = []
             for batch in self._batches(len(rows), count or len(self._index.lists), CANDIDATES):
@@ -197,15 +232,17 @@ class RadiusSearch:
         is_complete = (column(ranked.scores, -1) > limits) | (count == len(lists))
         return skipping.Reachable(probes, is_complete)
 
-    def _scan(self, rows: Array, probes: Array, keep: int) -> tuple[Matches, Array, Array]:
-        """Scans once, keeping `keep` candidates for each query.
+    def _scan(
+        self, rows: Array, probes: Array, keep: int, columns: int | None = None
+    ) -> tuple[Matches, Array, Array]:
+        """Scans once, keeping `keep` candidates for each query. `columns` makes it a screen.
 
         Returns the matches of the queries that are not crowded, the indices in `rows` of the
         crowded queries, and the hints of the crowded queries.
         """
         backend, index = self._backend, self._index
         ids = backend.scan(
-            self._queries.x, rows, index.narrowed, probes, keep, self._metric.inner,
+            self._queries.x, rows, index.leading(columns), probes, keep, self._metric.inner,
             self._ceilings(len(rows)),
         ).ids  # fmt: skip
         self.scanned_pairs += int(backend.take(index.sizes_on_device, probes).sum())

@@ -15,6 +15,7 @@ for its group of identical rows, and has the lowest rank in that group.
 """
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
@@ -78,8 +79,9 @@ def select(
             unsearched = crowded.rows[~is_searched[crowded.rows]]
             unsettled = _unsettled(unsearched, first_pending, keep, matches, ranks)
             rows = np.union1d(rows, unsettled[np.argsort(ranks[unsettled])[:count]])
-        is_few = len(rows) <= EXACT_ROWS
-        new = matches_of(state, rows, RadiusParams(params.radius) if is_few else params)
+        # These rows are crowded, so a screen would settle none of them.
+        own = replace(params.exact() if len(rows) <= EXACT_ROWS else params, columns=None)
+        new = matches_of(state, rows, own)
         searched, is_searched[rows] = Matches.joined([searched, new]), True
         matches_a_row = 1 + len(new.rows) / len(rows)
     return keep, matches.at(keep[matches.rows] | keep[matches.neighbors])

@@ -18,6 +18,7 @@ from knngraph.engine.radius import steps
 from knngraph.engine.radius.calibrate import calibrate_margin
 from knngraph.engine.radius.matches import Matches
 from knngraph.engine.radius.recall import EXACT, Recall, cheap_queries, sample_size
+from knngraph.engine.radius.screen import choose_screen
 from knngraph.engine.radius.search import Crowded, RadiusParams
 from knngraph.engine.sampling import COPIES, MOST_VERIFICATIONS
 from knngraph.engine.state import BASE, QUERIES, queries_name
@@ -73,12 +74,12 @@ class VerifiedSearch:
         return np.sort(rng.choice(rows, size, replace=False))
 
     def calibrate(self, radius: float) -> RadiusParams:
-        if self.index.is_exact:
-            return RadiusParams(radius)
-        with self.run.stage("calibrate"):
-            return RadiusParams(
-                **self.run.once(calibrate_margin, next(self._numbers), radius=radius)
-            )
+        run, number, params = self.run, next(self._numbers), RadiusParams(radius)
+        with run.stage("calibrate"):
+            if not self.index.is_exact:
+                params = RadiusParams(**run.once(calibrate_margin, number, radius=radius))
+            probes = self.index.lists if params.is_exact else params.ranked
+            return replace(params, **run.once(choose_screen, number, radius=radius, probes=probes))
 
     def search(self, step: Step, params: RadiusParams, **given: Any) -> tuple[Matches, Crowded]:
         """Performs one of `steps` on every part of the queries."""
@@ -108,14 +109,14 @@ class VerifiedSearch:
                 break
             made = attempt(params)
             with self.run.stage("verify"):
-                recall = self._measure(made, params.radius)
+                recall = self._measure(made, params.exact())
             if recall.meets(self.run.settings.recall):
                 return made.result, recall
             margin = max(WIDENING * params.margin, LEAST_MARGIN * score)
             params = replace(params, margin=margin, regional=False)
-        return attempt(RadiusParams(params.radius)).result, EXACT
+        return attempt(params.exact()).result, EXACT
 
-    def _measure(self, made: Attempt[Any], radius: float) -> Recall:
+    def _measure(self, made: Attempt[Any], exact: RadiusParams) -> Recall:
         if not len(made.rows):
             return Recall(1.0, 1.0, 1.0)
         # Searching this many rows exactly costs as much as the searches so far.
@@ -124,6 +125,6 @@ class VerifiedSearch:
             self.run.settings.recall, made.found, len(made.rows), self._cheap_queries, affordable
         )
         sample = self.draw(made.rows, size)
-        truth = self.run.executor.apply(steps.matches_of, sample, RadiusParams(radius))
+        truth = self.run.executor.apply(steps.matches_of, sample, exact)
         misses = np.bincount(sample.searchsorted(truth.rows), made.count_misses(truth), size)
         return Recall.of(made.found, misses, len(made.rows))

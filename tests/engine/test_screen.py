@@ -1,0 +1,61 @@
+"""The screen of a search within a radius, forced on small data."""
+
+import numpy as np
+import pytest
+
+import knngraph
+from hard_data import normal
+from knngraph.engine.radius import screen, verified
+from radius_truth import Truth, assert_honest, with_near_copies
+
+X = with_near_copies(3000, 260)
+
+
+@pytest.fixture
+def chosen(monkeypatch, device):
+    """The number of columns that each search chose for its screen."""
+    monkeypatch.setattr(screen, "LEAST_QUERIES", 0)
+    monkeypatch.setitem(screen.LEAST_PRODUCTS, device, 0)
+    columns, calibrate = [], verified.VerifiedSearch.calibrate
+
+    def recording(self, radius):
+        params = calibrate(self, radius)
+        columns.append(params.columns)
+        return params
+
+    monkeypatch.setattr(verified.VerifiedSearch, "calibrate", recording)
+    return columns
+
+
+@pytest.mark.parametrize(
+    ("algo", "in_parts", "has_base"),
+    [("exact", False, False), ("ivf-flat", False, False), ("ivf-flat", True, True)],
+)
+def test_a_screen_loses_no_match(device, chosen, monkeypatch, tmp_path, algo, in_parts, has_base):
+    """Two groups crowd the screen. Only the first still matches in the later columns."""
+    monkeypatch.setattr(screen, "MAY_BE_CROWDED", 0.2)
+    x, random = X.copy(), np.random.default_rng(0)
+    x[:100] = x[0] + 0.01 * normal(random, 100, 260)
+    x[100:200, :200] = x[100, :200]
+    against = x[::2] if has_base else None
+    flags = {"radius": 1.2, "against": against, "algo": algo, "device": device}
+    flags["work_dir"] = tmp_path if in_parts else None
+    truth = Truth(x, 1.2, against=against)
+    kept, paired = knngraph.dedup(x, **flags), knngraph.pairs(x, **flags)
+    assert chosen == [64, 64]
+    assert_honest(truth.recall_of_dedup(kept), kept)
+    assert_honest(truth.recall_of_pairs(paired), paired)
+
+
+@pytest.mark.parametrize(("constant_columns", "columns"), [(64, 128), (128, None)])
+def test_columns_that_tell_no_rows_apart_do_not_count(device, chosen, constant_columns, columns):
+    x = X.copy()
+    x[:, :constant_columns] = 1
+    result = knngraph.pairs(x, radius=1.2, device=device)
+    assert chosen == [columns]
+    assert_honest(Truth(x, 1.2).recall_of_pairs(result), result)
+
+
+def test_inner_products_get_no_screen(device, chosen):
+    knngraph.pairs(X, radius=-200, metric="inner-product", device=device)
+    assert chosen == [None]
