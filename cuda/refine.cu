@@ -3,21 +3,9 @@
 // checked in that type before any row is read. INNER and UNIT_ROWS are the fields of `Metric` in
 // data/metrics.py.
 #include "common.cuh"
+#include "compare.cuh"
 #include "faint.cuh"
 #include "select.cuh"
-
-__device__ __forceinline__ real compare_rows(const real* own, const real* other, int d) {
-  real sums[4] = {};
-#pragma unroll 4
-  for (int column = threadIdx.x % 8 * 4; column < d; column += 32) {
-    real a[4], b[4];
-    load_values(a, own, column, d);
-    load_values(b, other, column, d);
-#pragma unroll
-    for (int i = 0; i < 4; i++) sums[i] += INNER ? a[i] * b[i] : (a[i] - b[i]) * (a[i] - b[i]);
-  }
-  return lane_sum<1, 8>((sums[0] + sums[1]) + (sums[2] + sums[3]));
-}
 
 KERNEL refine(const real* queries, const int* query_rows, i64 query_count, const real* base, i64 n, i64 d,
               const ID* candidates, i64 columns, i64 k, bool skip_own, int* ids, float* distances, int* late) {

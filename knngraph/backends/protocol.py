@@ -92,6 +92,13 @@ class Refined(NamedTuple):
     from a column c with 4 * c >= 3 * columns."""
 
 
+class Pruned(NamedTuple):
+    ids: Array
+    """Shape (rows, degree), int32, ordered by (distance, id) and padded with -1."""
+    least: Array
+    """Each row's squared distance to its nearest candidate, as float32; infinity if it has none."""
+
+
 class Backend(Protocol):
     name: Device
     """Either "cpu" or "gpu"."""
@@ -245,6 +252,19 @@ class Backend(Protocol):
 
         `order` names the rows to prune, and should keep near rows together for the cache's sake.
         The other rows of the result are undefined.
+        """
+
+    def prune_by_distance(
+        self, x: Array, rows: Array, candidates: Array, degree: int, slack: float, sparse: bool
+    ) -> Pruned:
+        """Keeps at most `degree` of `candidates[i]` as the neighbours of the row `x[rows[i]]`.
+
+        The candidates are taken nearest first. A candidate c is dropped (*occluded*) if some kept
+        neighbour b has slack * |b - c|^2 < |row - c|^2. With `sparse`, a row keeps only as many
+        neighbours as it would with a slack of 1. That number grows with the local dimension of the
+        data.
+
+        `x` is float32. Ids out of range, repeats and the row itself are ignored.
         """
 
     def reverse(self, graph: Array) -> Array:

@@ -36,17 +36,18 @@ def with_index_edges(
     assert graph.vectors is not None
     x, metric = graph.vectors, METRICS[graph.metric]
     with machine_failures():
-        device = choose_backend(settings.device, progress).name
+        backend = choose_backend(settings.device, progress)
         if not is_usable(x, np) or x.dtype != np.float32 or metric.unit_rows:
             shape = len(x), metric.dimensions(x)
             x = table_of(shape, np.float32, index_vectors(graph).__getitem__)
         given = GivenEdges(graph.neighbors, _holds_nearest_rows(graph))
         searches = EngineSearches(
-            replace(settings, kind="knn", recall=CANDIDATE_RECALL, device=device)
+            replace(settings, kind="knn", recall=CANDIDATE_RECALL, device=backend.name)
         )
-        (base, *upper), entry_point = choose_edges(
-            x, metric, given, searches, settings.seed, is_layered, progress
-        )
+        with backend.borrow(None):
+            (base, *upper), entry_point = choose_edges(
+                x, metric, given, backend, searches, settings.seed, is_layered, progress
+            )
     return replace(
         graph, neighbors=base.neighbors, lengths=base.lengths, distances=None,
         upper_layers=tuple(upper), entry_point=entry_point,

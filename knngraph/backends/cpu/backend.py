@@ -13,6 +13,7 @@ from knngraph.backends.cpu.means import centre_codewords, means
 from knngraph.backends.cpu.memory import available_memory
 from knngraph.backends.cpu.merge import merge
 from knngraph.backends.cpu.normalize import normalize
+from knngraph.backends.cpu.occlusion import prune_by_distance
 from knngraph.backends.cpu.packing import decode, pack
 from knngraph.backends.cpu.probes import choose_probes, find_ranks
 from knngraph.backends.cpu.prune import prune
@@ -22,7 +23,15 @@ from knngraph.backends.cpu.rows import put, take
 from knngraph.backends.cpu.scan import scan
 from knngraph.backends.cpu.survey import survey
 from knngraph.backends.cpu.two_way import offer_edges
-from knngraph.backends.protocol import Candidates, Codes, DirectLists, Lists, PackedLists, Refined
+from knngraph.backends.protocol import (
+    Candidates,
+    Codes,
+    DirectLists,
+    Lists,
+    PackedLists,
+    Pruned,
+    Refined,
+)
 from knngraph.data.arrays import Array
 from knngraph.data.metrics import Metric
 from knngraph.progress import Progress
@@ -116,6 +125,11 @@ class CpuBackend:
 
     def prune(self, graph: Array, degree: int, order: Array) -> Array:
         return prune(self._workers, graph, degree, order)
+
+    def prune_by_distance(
+        self, x: Array, rows: Array, candidates: Array, degree: int, slack: float, sparse: bool
+    ) -> Pruned:
+        return prune_by_distance(self._workers, x, rows, candidates, degree, slack, sparse)
 
     def reverse(self, graph: Array) -> Array:
         return reverse(self._workers, graph)

@@ -1,10 +1,4 @@
-"""Pruning by distance: a row drops a candidate if a neighbour that it has kept is nearer to it.
-
-This always runs on the CPU, even in a GPU job. Like the operations of `Backend`, it takes and
-returns plain tables, and a row's result depends on that row alone.
-"""
-
-from typing import NamedTuple
+"""Pruning by distance: a row drops a candidate if a neighbour that it has kept is nearer to it."""
 
 import numpy as np
 
@@ -13,33 +7,18 @@ from knngraph.backends.cpu.keys import EMPTY, NO_ID, key_score, make_key
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
 from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.cpu.vectors import quick_squared_gap
+from knngraph.backends.protocol import Pruned
 from knngraph.data.arrays import Array
 
 ROWS_A_TASK = 1024
-
-
-class Pruned(NamedTuple):
-    ids: Array
-    """Shape (rows, degree), int32, ordered by (distance, id) and padded with -1."""
-    least: Array
-    """Each row's squared distance to its nearest candidate, as float32; infinity if it has none."""
 
 
 def prune_by_distance(
     workers: Workers, x: Array, rows: Array, candidates: Array, degree: int, slack: float,
     sparse: bool,
 ) -> Pruned:  # fmt: skip
-    """Keeps at most `degree` of `candidates[i]` as the neighbours of the row `x[rows[i]]`.
-
-    The candidates are taken nearest first. A candidate c is dropped (*occluded*) if some kept
-    neighbour b has slack * |b - c|^2 < |row - c|^2. With `sparse`, a row keeps only as many
-    neighbours as it would with a slack of 1. That number grows with the local dimension of the
-    data.
-
-    Ids out of range, repeats and the row itself are ignored.
-    """
     result = Pruned(np.full((len(rows), degree), -1, np.int32), np.empty(len(rows), np.float32))
-    x, rows = frozen(x), frozen(rows.astype(np.int32))
+    x, rows = frozen(x), frozen(rows)
 
     def task(part: slice) -> None:
         ids = screen(candidates[part], rows[part], len(x))

@@ -20,9 +20,17 @@ from knngraph.backends.gpu.scan import scan
 from knngraph.backends.gpu.two_way import offer_edges
 from knngraph.backends.gpu.warmup import warm_up
 from knngraph.backends.gpu.waves import ScanInputs
-from knngraph.backends.protocol import Candidates, Codes, DirectLists, Lists, PackedLists, Refined
+from knngraph.backends.protocol import (
+    Candidates,
+    Codes,
+    DirectLists,
+    Lists,
+    PackedLists,
+    Pruned,
+    Refined,
+)
 from knngraph.data.arrays import Array
-from knngraph.data.metrics import Metric
+from knngraph.data.metrics import EUCLIDEAN, Metric
 from knngraph.settings import Device
 
 MOST_SCRATCH = 1100 << 20
@@ -163,6 +171,18 @@ class GpuBackend:
         kernel("prune.cu", "prune", **id_macros(graph)).launch(
             len(order), 128, dense(graph), n, columns, dense(order), table_bits, degree, pruned,
             shared=(4 << table_bits) + 16 * columns + 8,
+        )  # fmt: skip
+        return pruned
+
+    def prune_by_distance(
+        self, x: Array, rows: Array, candidates: Array, degree: int, slack: float, sparse: bool
+    ) -> Pruned:
+        count, columns = candidates.shape
+        nearest = self.refine(x, rows, x, candidates, columns, EUCLIDEAN, skip_own=True).ids
+        pruned = Pruned(cupy.empty((count, degree), np.int32), cupy.empty(count, np.float32))
+        kernel("occlusion.cu", "prune_by_distance", **vector_macros(x)).per_warp(
+            count, x, x.shape[1], dense(rows), nearest, count, columns, degree, float(slack),
+            sparse, *pruned,
         )  # fmt: skip
         return pruned
 

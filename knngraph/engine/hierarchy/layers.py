@@ -15,12 +15,14 @@ import numpy as np
 
 from knngraph.backends.cpu.edge_lists import add_edges, add_reverse_edges, connect_strongly
 from knngraph.backends.cpu.loops import Workers
-from knngraph.backends.cpu.occlusion import prune_by_distance
 from knngraph.backends.cpu.routing import Hierarchy, Trials, link_missed_goals
+from knngraph.backends.protocol import Backend
 from knngraph.data.arrays import Array, spans
 from knngraph.data.metrics import Metric
 from knngraph.engine.hierarchy import products
+from knngraph.engine.hierarchy.pruning import Pruner
 from knngraph.engine.hierarchy.rows import Searches, choose_rows, gathered, table_of
+from knngraph.engine.space import ROUNDING
 from knngraph.formats.stored import Layer
 from knngraph.progress import Progress
 
@@ -48,7 +50,7 @@ class Recipe(NamedTuple):
     width: int
     """The most edges that a row has after the trial searches."""
     slack: float
-    """See `prune_by_distance`."""
+    """See `Backend.prune_by_distance`."""
     beam: int
     """The beam width of the trial searches."""
     tolerance: float
@@ -82,17 +84,17 @@ class IndexEdges(NamedTuple):
 
 
 def choose_edges(
-    x: Array, metric: Metric, given: GivenEdges, searches: Searches, seed: int,
+    x: Array, metric: Metric, given: GivenEdges, backend: Backend, searches: Searches, seed: int,
     is_layered: bool, progress: Progress,
 ) -> IndexEdges:  # fmt: skip
     """Chooses the edges of every layer. `x` is the float32 vectors as the index holds them.
 
     An index that is not layered, such as Vamana, gets the edges of all the layers in one layer of
-    twice the width.
+    twice the width. `backend` does the pruning. The trial searches always run on the CPU.
     """
     random = np.random.default_rng(seed)
     rows = choose_rows(x, metric.unit_rows, random)
-    builder = LayerBuilder(x, metric, rows.shuffled, searches, random, progress)
+    builder = LayerBuilder(x, metric, rows.shuffled, backend, searches, random, progress)
     for level in reversed(range(1, len(builder.sizes))):
         progress.stage("upper layers")
         builder.prune(level, UPPER, None)
@@ -120,11 +122,11 @@ def choose_edges(
 
 class LayerBuilder:
     def __init__(
-        self, x: Array, metric: Metric, shuffled: Array, searches: Searches,
+        self, x: Array, metric: Metric, shuffled: Array, backend: Backend, searches: Searches,
         random: np.random.Generator, progress: Progress,
     ) -> None:  # fmt: skip
         self._x, self._shuffled, self._searches, self._random = x, shuffled, searches, random
-        self._workers = Workers(progress)
+        self._backend, self._workers = backend, Workers(progress)
         self._points, self.is_inner = x, False
         """The vectors between which the pruning measures distances."""
         if metric.inner and products.differ_in_length(x):
@@ -154,16 +156,15 @@ class LayerBuilder:
         # An upper layer's table has a row for each rank (place in the shuffled order). So its ids
         # are ranks in this method, and become row numbers at the end.
         points = gathered(self._points, self._shuffled[: len(table)]) if level else self._points
+        pruner = Pruner(self._backend, points)
 
         def keep(rows: Array, candidates: Array, degree: int, sparse: bool) -> Array:
-            ids, least = prune_by_distance(
-                self._workers, points, rows, candidates, degree, recipe.slack, sparse
-            )
+            ids, least = pruner.prune(rows, candidates, degree, recipe.slack, sparse)
             table[rows, :degree], table[rows, degree:] = ids, -1
             lengths[rows] = np.count_nonzero(ids >= 0, axis=1)
             return least
 
-        for rows, candidates in self._candidates(members, recipe.candidates, given):
+        for rows, candidates in self._candidates(members, recipe.candidates, given, pruner):
             own, ids = (ranks[rows], ranks[candidates]) if level else (rows, candidates)
             self._least[rows] = keep(own, ids, recipe.forward, sparse=not level)
         add_reverse_edges(self._workers, table, lengths)
@@ -174,22 +175,25 @@ class LayerBuilder:
             table[:] = np.where(table < 0, -1, self._shuffled[table])
 
     def _candidates(
-        self, members: Array, k: int, given: GivenEdges | None
+        self, members: Array, k: int, given: GivenEdges | None, pruner: Pruner
     ) -> Iterator[tuple[Array, Array]]:
         """Yields batches of a layer's rows, each with the near rows that its edges may lead to."""
         ranks = self.graph.ranks
 
         def usable(ids: Array) -> Array:
-            return np.where(ranks[ids] < 0, -1, ids)
+            return ids if len(members) == len(ranks) else np.where(ranks[ids] < 0, -1, ids)
+
+        def ordered(nearest: Array) -> Array:
+            return _near_together(nearest) if pruner.needs_order else np.arange(len(nearest))
 
         if given and given.has_nearest:
-            order = _near_together(given.ids)
+            order = ordered(given.ids)
             order = order[ranks[order] >= 0]
             for batch in spans(len(order), BATCH_ROWS):
                 yield order[batch], usable(given.ids[order[batch], :k])
         elif len(members) > k + 1:
             found = self._searches.nearest(gathered(self._points, members), k)
-            order = _near_together(found)
+            order = ordered(found)
             for batch in spans(len(order), BATCH_ROWS):
                 rows, ids = members[order[batch]], members[found[order[batch]]]
                 yield rows, np.hstack([ids, usable(given.ids[rows, :k])]) if given else ids
@@ -229,7 +233,8 @@ class LayerBuilder:
                 break
 
     def _trials_for(self, rows: Array, recipe: Recipe) -> Trials:
-        limits = recipe.tolerance * self._least[rows]
+        # The pruning may have run on a GPU, which rounds the same distance differently.
+        limits = recipe.tolerance * (1 + ROUNDING) * self._least[rows]
         return Trials(self._x, rows, rows[:, None], limits, recipe.beam)
 
     def _link(self, level: int, trials: Trials, recipe: Recipe) -> float:

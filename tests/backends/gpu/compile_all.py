@@ -55,6 +55,7 @@ def variants(card):
         "encode.cu": [FLOAT | {"WIDTH": 2}, DOUBLE | {"WIDTH": 40}],
         "encode_pairs.cu": VECTORS,
         "lists.cu": VECTORS,
+        "occlusion.cu": [FLOAT],
         "pack.cu": [FLOAT | {"FP8": int(card.decoded_bytes == 1)}, DOUBLE | {"FP8": 0}],
         "prune.cu": [{"ID": "int"}],
         "refine.cu": [
