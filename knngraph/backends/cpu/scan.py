@@ -8,7 +8,7 @@ from knngraph.backends.cpu.packing import NarrowedLists
 from knngraph.backends.cpu.shortlist import Shortlists, append, empty_shortlists
 from knngraph.backends.cpu.simd import look_ahead
 from knngraph.backends.cpu.tile_scan import scan_tiles
-from knngraph.backends.cpu.vectors import dot, squared_gap
+from knngraph.backends.cpu.vectors import dot, quick_squared_gap
 from knngraph.backends.protocol import Candidates, DirectLists, PackedLists
 from knngraph.data.arrays import Array
 
@@ -112,7 +112,7 @@ def _scan_rows(
         for position in range(starts[probed[probe]], starts[probed[probe] + 1]):
             look_ahead(x, members, position)
             row = x[members[position]]
-            score = -dot(query, row) if inner else np.sqrt(squared_gap(query, row))
+            score = -dot(query, row) if inner else np.sqrt(quick_squared_gap(query, row)[0])
             key = make_key(score, position)
             if key < bar:
                 count, bar = append(best.keys[i], count, bar, best.keep, key)
