@@ -43,13 +43,14 @@ def to_device(array: Array, xp: Any) -> Array:
             if xp is np
             else xp.asarray(array, dtype, "C")
         )
-    result = xp.empty(array.shape, dtype)  # CuPy's `asarray` would first pin a whole copy.
+    # CuPy's `asarray` does not wait for the GPU, but it pins a whole copy. That suits small arrays.
+    if not is_lazy(array) and array.nbytes <= COPIED_BYTES:
+        return xp.asarray(np.ascontiguousarray(array, dtype))
+    result = xp.empty(array.shape, dtype)
     if is_streamed(array):
         transfer.upload_stream(array, result, xp)
     elif not is_lazy(array) and transfer.is_worthwhile(result):
         transfer.upload(array, result, xp)
-    elif 0 < result.nbytes <= COPIED_BYTES:
-        result.set(np.ascontiguousarray(array, dtype))
     else:
         row_bytes = dtype.itemsize * math.prod(array.shape[1:])
         for rows in spans(len(array), COPIED_BYTES // max(1, row_bytes)):

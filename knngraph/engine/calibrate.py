@@ -4,6 +4,7 @@ The choice is made on a sample of queries whose true neighbours are known. The *
 the share of true neighbours that the search may miss: 0.05 for a target recall of 0.95.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -52,6 +53,7 @@ class Calibration:
         self._search, self._sample, self._settings = search, sample, settings
         self._lists, self._allowed_misses = search.exact.probes, 1 - settings.recall
         self.coverage, self._suits_two_way = Coverage(self._lists, sample.ranked), suits_two_way
+        self._probes = functools.cache(functools.partial(search.probes, sample.rows))
 
     def params(self) -> SearchParams:
         search, settings = self._search, self._settings
@@ -128,12 +130,13 @@ class Calibration:
     def _is_mostly_exhaustive(self, params: SearchParams) -> bool:
         settings, sizes = self._settings, self._search.index.sizes
         tuned = settings.n_probes or settings.pq_dim or settings.refine_ratio
-        most_rows = EXHAUSTIVE_SHARE * sizes.sum()
+        most_rows = EXHAUSTIVE_SHARE * int(sizes.sum())
         if settings.algo != "auto" or tuned or params.probes * sizes.max() < most_rows:
             return False
         eased = self._eased_for_ties(params) if self._has_ties() else params
-        probes = to_host(self._search.probes(self._sample.rows, eased))
-        return bool(sizes[probes].sum(axis=1).mean() > most_rows)
+        return self._search.index.count_rows(self._probes(eased)) > most_rows * len(
+            self._sample.rows
+        )
 
     def _measured(self, params: SearchParams) -> Array:
         distances = self._search.answers(self._sample.rows, params)[1]
@@ -154,7 +157,7 @@ class Calibration:
                 for ratio in CANDIDATE_RATIOS
             ]
             most = MAY_RESCAN_PAGED if isinstance(search.index.base, PagedSpace) else MAY_RESCAN
-            probes = search.probes(sample.rows, params)
+            probes = self._probes(params)
             found = search.scan(sample.rows, search.index.coded, probes, counts[-1])
             for count in counts:
                 params = replace(params, candidates=count)

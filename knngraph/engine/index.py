@@ -80,8 +80,12 @@ class Index:
         return np.append(np.diff(to_host(self.lists.starts)), 0)
 
     @cached_property
-    def sizes_on_device(self) -> Array:
+    def _sizes_on_device(self) -> Array:
         return to_device(self.sizes.astype(np.int32), self.base.xp)
+
+    def count_rows(self, probes: Array) -> int:
+        """The total length of the probed lists, which is the number of pairs that a scan scores."""
+        return int(self.base.backend.take(self._sizes_on_device, probes).sum())
 
     @cached_property
     def radii(self) -> Array:

@@ -132,7 +132,9 @@ def arrange(state: State) -> Record:
     clusters, mean_length = _clusters(state, len(rows)), state.store.load("train")["mean_length"]
     centres, sizes = clusters.centres, tally(clusters.labels, len(clusters.centres))
     sequence = order_centres(base, centres, 1 if state.plan.whole else ORDERED_GROUPS)
-    outlying = find_outlying(base, rows, clusters, sizes, mean_length) if state.skip_self else None
+    outlying = None
+    if state.skip_self and not state.settings.within_radius:
+        outlying = find_outlying(base, rows, clusters, sizes, mean_length)
     keys = take(to_device(np.argsort(sequence) << 32, xp), clusters.labels)
     keys |= clusters.residuals.view(np.int32)
     del clusters

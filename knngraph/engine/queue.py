@@ -45,11 +45,10 @@ def assign_queries(state: State, name: str, chunk: int) -> Record:
 def make_queue(state: State, exact: bool) -> Record:
     xp, take = state.xp, state.backend.take
     order, is_outlying = _ordered_queries(state, exact)
-    ordinary, outlying = order, take(order, true_places(is_outlying))
-    if 0 < 2 * len(outlying) <= len(order):
-        ordinary = take(order, true_places(~is_outlying))
-    else:  # If most of the queries seem to be outlying, all are treated as ordinary.
-        outlying = order[:0]
+    ordinary, outlying = order, order[:0]
+    # If most of the queries seem to be outlying, all are treated as ordinary.
+    if is_outlying is not None and 0 < 2 * len(places := true_places(is_outlying)) <= len(order):
+        ordinary, outlying = take(order, true_places(~is_outlying)), take(order, places)
     surplus = state.store.load("set_copies_aside").get("surplus") if state.skip_self else None
     groups = [ordinary, outlying, order[:0] if surplus is None else xp.asarray(surplus)]
     queue, sizes = xp.concatenate(groups), [len(group) for group in groups]
@@ -68,13 +67,17 @@ def make_queue(state: State, exact: bool) -> Record:
     return record
 
 
-def _ordered_queries(state: State, exact: bool) -> tuple[Array, Array]:
-    """The queries sorted by their nearest list, and a mask of those far from that list's centre."""
+def _ordered_queries(state: State, exact: bool) -> tuple[Array, Array | None]:
+    """The queries sorted by their nearest list, and a mask of those far from that list's centre.
+
+    The mask is None for a job that treats all its queries alike.
+    """
     xp = state.xp
     if state.skip_self:
-        return state.lists.rows, xp.asarray(state.store.load("arrange")["is_outlying"])
+        is_outlying = state.store.load("arrange").get("is_outlying")
+        return state.lists.rows, None if is_outlying is None else xp.asarray(is_outlying)
     if exact:  # Every query scans every list, so their order does not matter.
-        return state.queries.rows, xp.zeros(len(state.queries), np.bool_)
+        return state.queries.rows, None
     labels, residuals = (
         state.joined("assign_queries", name, state.task.chunks_of(QUERIES), QUERIES)
         for name in ("labels", "residuals")

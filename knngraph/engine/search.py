@@ -214,7 +214,7 @@ class Search:
                 own = probes[batch]
             self._attempt(some, own, params, table, places[batch], in_doubt[batch], is_short[batch])
             if counted:
-                counted.scanned_pairs += int(take(self.index.sizes_on_device, own).sum())
+                counted.scanned_pairs += self.index.count_rows(own)
                 counted.progress.advance(len(some))
             del own
 

@@ -22,6 +22,8 @@ class Matches(NamedTuple):
 
     def at(self, places: Array) -> "Matches":
         """`places` is a mask, or an array of positions."""
+        # A mask is searched once, and not once for each array.
+        places = np.flatnonzero(places) if places.dtype == np.bool_ else places
         return Matches(*(values[places] for values in self))
 
     def earlier_first(self, ranks: Array | None = None) -> "Matches":

@@ -245,7 +245,7 @@ class RadiusSearch:
             self._queries.x, rows, index.leading(columns), probes, keep, self._metric.inner,
             self._ceilings(len(rows)),
         ).ids  # fmt: skip
-        self.scanned_pairs += int(backend.take(index.sizes_on_device, probes).sum())
+        self.scanned_pairs += index.count_rows(probes)
         first, is_full = column(ids, 0), column(ids, -1) >= 0
         has_any = first >= 0
         if self._skip_self:

@@ -88,8 +88,9 @@ def select(
 
 
 def _in_order(parts: list[Matches], ranks: Array) -> Matches:
+    """Sorts by the earlier row's rank. No result depends on the order of one row's matches."""
     matches = Matches.joined(parts).earlier_first(ranks)
-    return matches.at(np.argsort(ranks[matches.rows], kind="stable"))
+    return matches.at(np.argsort(ranks[matches.rows]))
 
 
 def _without_hinted(crowded: Crowded, pending: Array, ranks: Array) -> Array:
