@@ -51,6 +51,8 @@ class Trials(NamedTuple):
     beam: int
     starts: Array | None = None
     """The row at which each search starts in its layer. If None, searches descend from the top."""
+    choices: int = 1
+    """A missed goal's edge comes from whichever of this many best rows has the fewest edges."""
 
 
 def link_missed_goals(
@@ -60,7 +62,7 @@ def link_missed_goals(
     """Runs the trials, and adds an edge to each goal that is missed.
 
     A search descends greedily to the layer `level`, and runs a beam search there. A missed goal
-    gets an edge from the best row of the beam that has fewer than `most` edges. A score is the
+    gets an edge from one of the beam's best rows that have fewer than `most` edges. A score is the
     squared distance, or with `inner` minus the dot product.
 
     The searches run in batches, and each batch sees the edges that the earlier ones added. Returns
@@ -84,7 +86,7 @@ def link_missed_goals(
             )
 
         workers.spread(task, len(rows), QUERIES_A_TASK)
-        return int(_link(graph, level, beams, goals, most))
+        return int(_link(graph, level, beams, goals, trials.choices, most))
 
     done = added = 0
     while done < total:
@@ -112,16 +114,22 @@ def _descend(
 
 
 @compiled
-def _link(graph: Hierarchy, level: int, beams: Array, goals: Array, most: int) -> int:
+def _link(graph: Hierarchy, level: int, beams: Array, goals: Array, choices: int, most: int) -> int:
     added = 0
     for i in range(len(beams)):
         for goal in goals[i]:
             if _holds(beams[i], goal):
                 continue
-            for key in beams[i]:
-                if key != EMPTY and append(graph.edges[_place(graph, level, key)], goal, most):
-                    added += 1
+            source, fewest = -1, most
+            for column in range(beams.shape[1]):
+                if beams[i, column] == EMPTY or (column >= choices and source >= 0):
                     break
+                place = _place(graph, level, beams[i, column])
+                length = length_of(graph.edges[place])
+                if length < fewest:
+                    source, fewest = place, length
+            if source >= 0:
+                added += append(graph.edges[source], goal, most)
     return added
 
 

@@ -27,6 +27,9 @@ DIRECTION_SHARE, DIRECTION_BEAM = 0.5, 128
 """Random directions stand for queries that are unlike the rows, and there are DIRECTION_SHARE of
 them for each row. Their beam is wide, so they add only the edges that such queries cannot do
 without. Every added edge slows all other queries too."""
+DIRECTION_CHOICES = 8
+"""A direction's new edge comes from the row with the fewest edges among this many. The very best
+row is often one that most queries visit, so a further edge there would slow them all."""
 
 
 def differ_in_length(x: Array) -> bool:
@@ -81,7 +84,8 @@ def base_trials(
         random.permutation(members),
     )
     from_anywhere = Trials(base, order, from_top.goals[:, :1], limits, RANDOM_START_BEAM, starts)
-    return [from_anywhere, from_top, trials(directions, np.arange(count), DIRECTION_BEAM)]
+    unlike = trials(directions, np.arange(count), DIRECTION_BEAM)
+    return [from_anywhere, from_top, unlike._replace(choices=DIRECTION_CHOICES)]
 
 
 def _good_scores(x: Array, rows: Array, best: Array) -> Array:
