@@ -21,7 +21,7 @@ scan_direct(const Wave wave, const real* base, const int* members, i64 mode) {
   __shared__ int next_item;
   const int d = wave.d, loaded_row = threadIdx.x / 4, loaded_column = threadIdx.x % 4 * 4;
   const int first_query = threadIdx.x / 16 * 8, first_row = threadIdx.x % 16 * 4;
-  auto vector = [&](int query) { return wave.queries + (i64)wave.row_of(query) * d; };
+  auto vector = [&](int query) { return wave.queries + wave.row_of(query) * wave.stride; };
 
   for (int item = wave.first_item(); item >= 0; item = next_item) {
     const int list = wave.list_of(item), span = wave.starts[list + 1] - wave.starts[list];

@@ -190,8 +190,8 @@ class Backend(Protocol):
         never negative. The gap to the true distance grows with the residuals of the query and of
         the row. So the bound is tight only if the centre is near both.
 
-        The centres may have fewer columns than `x`, if their number is a multiple of 64. Only that
-        many leading columns of the rows and of the queries are then compared.
+        The centres may be narrower than `x`, if their width is a multiple of 64. Only that many
+        leading columns of the rows and of the queries are then compared.
         """
 
     def view(self, x: Array, lists: Lists) -> PackedLists:

@@ -63,7 +63,7 @@ class Index:
         return self.leading(None)
 
     def leading(self, columns: int | None) -> PackedLists:
-        """The first `columns` columns of the 16-bit residuals, or with None all of them.
+        """The 16-bit residuals, cut to their first `columns` columns. None keeps them all.
 
         Only one such layout is kept at a time, because the job's plan has no room for two.
         """

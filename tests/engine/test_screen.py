@@ -28,10 +28,9 @@ def chosen(monkeypatch, device):
 
 
 @pytest.mark.parametrize(
-    ("algo", "in_parts", "has_base"),
-    [("exact", False, False), ("ivf-flat", False, False), ("ivf-flat", True, True)],
+    ("algo", "has_base"), [("exact", False), ("ivf-flat", False), ("ivf-flat", True)]
 )
-def test_a_screen_loses_no_match(device, chosen, monkeypatch, tmp_path, algo, in_parts, has_base):
+def test_a_screen_loses_no_match(device, chosen, monkeypatch, algo, has_base):
     """Two groups crowd the screen. Only the first still matches in the later columns."""
     monkeypatch.setattr(screen, "MAY_BE_CROWDED", 0.2)
     x, random = X.copy(), np.random.default_rng(0)
@@ -39,7 +38,6 @@ def test_a_screen_loses_no_match(device, chosen, monkeypatch, tmp_path, algo, in
     x[100:200, :200] = x[100, :200]
     against = x[::2] if has_base else None
     flags = {"radius": 1.2, "against": against, "algo": algo, "device": device}
-    flags["work_dir"] = tmp_path if in_parts else None
     truth = Truth(x, 1.2, against=against)
     kept, paired = knngraph.dedup(x, **flags), knngraph.pairs(x, **flags)
     assert chosen == [64, 64]
@@ -54,6 +52,14 @@ def test_columns_that_tell_no_rows_apart_do_not_count(device, chosen, constant_c
     result = knngraph.pairs(x, radius=1.2, device=device)
     assert chosen == [columns]
     assert_honest(Truth(x, 1.2).recall_of_pairs(result), result)
+
+
+def test_rows_that_agree_only_in_their_first_columns_get_a_wider_screen(device, chosen):
+    """Such rows are far apart, so a query's nearest rows do not reveal them."""
+    x = normal(np.random.default_rng(0), 3000, 260)
+    x[:, :64] = 0.1 * x[np.arange(3000) % 30, :64]
+    assert not len(knngraph.pairs(x, radius=0.4, algo="exact", device=device).rows)
+    assert chosen == [128]
 
 
 def test_inner_products_get_no_screen(device, chosen):

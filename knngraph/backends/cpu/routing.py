@@ -52,7 +52,8 @@ class Trials(NamedTuple):
     starts: Array | None = None
     """The row at which each search starts in its layer. If None, searches descend from the top."""
     choices: int = 1
-    """A missed goal's edge comes from whichever of this many best rows has the fewest edges."""
+    """If a search misses a goal, its `choices` best rows are considered. The one that has the
+    fewest edges gets an edge to the goal."""
 
 
 def link_missed_goals(

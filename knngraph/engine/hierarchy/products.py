@@ -28,8 +28,8 @@ DIRECTION_SHARE, DIRECTION_BEAM = 0.5, 128
 them for each row. Their beam is wide, so they add only the edges that such queries cannot do
 without. Every added edge slows all other queries too."""
 DIRECTION_CHOICES = 8
-"""A direction's new edge comes from the row with the fewest edges among this many. The very best
-row is often one that most queries visit, so a further edge there would slow them all."""
+"""`Trials.choices` for the random directions. A search's very best row is often one that most
+queries visit, so a further edge there would slow them all."""
 
 
 def differ_in_length(x: Array) -> bool:

@@ -1,4 +1,4 @@
-"""Prunes the edges of vectors that are on the host, on a device that may not hold them all."""
+"""Prunes edges on the device. If the vectors do not fit there, they are uploaded in batches."""
 
 import numpy as np
 
@@ -19,7 +19,7 @@ class Pruner:
         self._most_rows = int(MEMORY_SHARE * backend.free_memory()) // x[0].nbytes
         self._whole = to_device(x, backend.xp) if len(x) <= self._most_rows else None
         self.needs_order = backend.name == "cpu" or self._whole is None
-        """Whether it pays to give near rows to the same call, so that they share their vectors."""
+        """Whether near rows should share a batch. They share candidates, so fewer are loaded."""
 
     def prune(
         self, rows: Array, candidates: Array, degree: int, slack: float, sparse: bool

@@ -22,7 +22,7 @@ class Matches(NamedTuple):
 
     def at(self, places: Array) -> "Matches":
         """`places` is a mask, or an array of positions."""
-        # A mask is searched once, and not once for each array.
+        # A mask is converted to positions here, or NumPy would repeat that for each array.
         places = np.flatnonzero(places) if places.dtype == np.bool_ else places
         return Matches(*(values[places] for values in self))
 

@@ -107,7 +107,7 @@ class RadiusSearch:
             yield from self._without_limit(some, probes, CANDIDATES)
 
     def _screened(self, rows: Array) -> Generator[Matches, None, Array]:
-        """Yields the matches of the queries that the screen settles, and returns the others."""
+        """Yields the matches of queries that are not crowded in the screen. Returns the rest."""
         crowded = []
         for some, probes in self._probed(rows, self._progress):
             for batch in self._batches(len(some), 1, CANDIDATES):
@@ -130,6 +130,10 @@ class RadiusSearch:
             further, crowded = self._unless_crowded(rows, None, Progress())
             matches = Matches.joined([matches, further])
         return matches, crowded
+
+    def count_crowded(self, rows: Array) -> int:
+        """How many of these queries are crowded in the screen."""
+        return len(self._unless_crowded(rows, self._params.columns, Progress())[1].rows)
 
     def _unless_crowded(
         self, rows: Array, columns: int | None, progress: Progress
@@ -235,7 +239,9 @@ class RadiusSearch:
     def _scan(
         self, rows: Array, probes: Array, keep: int, columns: int | None = None
     ) -> tuple[Matches, Array, Array]:
-        """Scans once, keeping `keep` candidates for each query. `columns` makes it a screen.
+        """Scans once, keeping `keep` candidates for each query.
+
+        If `columns` is given, only that many leading columns are scanned.
 
         Returns the matches of the queries that are not crowded, the indices in `rows` of the
         crowded queries, and the hints of the crowded queries.

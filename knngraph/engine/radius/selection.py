@@ -88,7 +88,7 @@ def select(
 
 
 def _in_order(parts: list[Matches], ranks: Array) -> Matches:
-    """Sorts by the earlier row's rank. No result depends on the order of one row's matches."""
+    """The sort need not be stable, because the order of one row's matches does not matter."""
     matches = Matches.joined(parts).earlier_first(ranks)
     return matches.at(np.argsort(ranks[matches.rows]))
 

@@ -18,7 +18,7 @@ from knngraph.engine.radius import steps
 from knngraph.engine.radius.calibrate import calibrate_margin
 from knngraph.engine.radius.matches import Matches
 from knngraph.engine.radius.recall import EXACT, Recall, cheap_queries, sample_size
-from knngraph.engine.radius.screen import choose_screen
+from knngraph.engine.radius.screen import with_screen
 from knngraph.engine.radius.search import Crowded, RadiusParams
 from knngraph.engine.sampling import COPIES, MOST_VERIFICATIONS
 from knngraph.engine.state import BASE, QUERIES, queries_name
@@ -74,12 +74,13 @@ class VerifiedSearch:
         return np.sort(rng.choice(rows, size, replace=False))
 
     def calibrate(self, radius: float) -> RadiusParams:
-        run, number, params = self.run, next(self._numbers), RadiusParams(radius)
+        run, params = self.run, RadiusParams(radius)
         with run.stage("calibrate"):
             if not self.index.is_exact:
+                number = next(self._numbers)
                 params = RadiusParams(**run.once(calibrate_margin, number, radius=radius))
-            probes = self.index.lists if params.is_exact else params.ranked
-            return replace(params, **run.once(choose_screen, number, radius=radius, probes=probes))
+            screened: RadiusParams = run.executor.apply(with_screen, params)
+        return screened
 
     def search(self, step: Step, params: RadiusParams, **given: Any) -> tuple[Matches, Crowded]:
         """Performs one of `steps` on every part of the queries."""
