@@ -59,12 +59,11 @@ JOBS = {
         efforts=gpu_probes(6) | {"ann_search": 2, "pipnn": 16, "pynndescent": 10},
     ),
     "m200k": Job("m200k", efforts={"ann_search": 6, "pipnn": 44, "pynndescent": 15}),
-    # These efforts are extrapolated from 50,000 rows, so the benchmark may have to raise them.
     "text": Job(
         "text",
-        efforts=gpu_probes(36) | {"evoc": 28, "ann_search": 12, "pipnn": 100, "pynndescent": 26},
+        efforts=gpu_probes(48) | {"evoc": 28, "ann_search": 12, "pipnn": 100, "pynndescent": 26},
     ),
-    "text-99": Job("text", recall=0.99, efforts=gpu_probes(120)),
+    "text-99": Job("text", recall=0.99, efforts=gpu_probes(157)),
     "points": Job("points", "points"),
     "m96": Job("m96", efforts=gpu_probes(30)),
     "m96-search": Job("m96", "search"),
