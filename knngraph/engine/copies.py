@@ -53,17 +53,17 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
         return None
     group_starts = xp.searchsorted(hashes, hashes)
     places = space.rows - group_starts
-    while count_true(places < allowed) < least_kept:
+    while len(space) - len(later := true_places(places >= allowed)) < least_kept:
         allowed *= 2
-    surplus, originals = order[places >= allowed], order[group_starts[places >= allowed]]
+    surplus, originals = take(order, later), take(order, take(group_starts, later))
 
     equal = xp.empty(len(surplus), np.bool_)  # Different rows can have the same hash.
     for batch in spans(len(surplus), space.batch_rows(3 * space.row_bytes)):
         differences = take(space.x, surplus[batch]) != take(space.x, originals[batch])
         equal[batch] = ~any_in_row(differences)
-    surplus, originals = surplus[equal], originals[equal]
-    if not len(surplus):
+    if not len(confirmed := true_places(equal)):
         return None
+    surplus, originals = take(surplus, confirmed), take(originals, confirmed)
     is_kept = xp.ones(len(space), np.bool_)
     is_kept[surplus] = False
     kept, surplus, originals = (

@@ -3,9 +3,12 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from knngraph.data.arrays import beside
+import numpy as np
+
+from knngraph.data.arrays import Array, device_of, namespace, to_device
 from knngraph.data.priority import ranks_by
-from knngraph.engine.radius.decisions import Decisions, decide
+from knngraph.engine.radius.decisions import decide
+from knngraph.engine.radius.matches import Matches
 from knngraph.errors import InputError
 from knngraph.formats import match_files
 from knngraph.formats.output import atomic_output
@@ -22,10 +25,26 @@ class Outputs(NamedTuple):
     shown_column: str | None
 
 
+class Decisions(NamedTuple):
+    """One entry for each row."""
+
+    keep: Array
+    duplicate_of: Array
+    distances: Array
+
+    @classmethod
+    def of(cls, dropped: Matches, count: int, xp: Any) -> "Decisions":
+        duplicate_of, distances = xp.full(count, -1, np.int32), xp.full(count, np.nan, np.float32)
+        rows, neighbors, values = (to_device(array, xp) for array in dropped)
+        duplicate_of[rows], distances[rows] = neighbors, values
+        return cls(duplicate_of < 0, duplicate_of, distances)
+
+
 def dedup_result(request: Request, priority: object) -> DedupResult:
-    decisions, summary, _ = _deduplicate(request, priority)
-    keep, duplicate_of, distances = (beside(array, request.data.values) for array in decisions)
-    return DedupResult(keep, duplicate_of, distances, summary, *request.ids())
+    dropped, summary, _ = _deduplicate(request, priority)
+    with device_of(values := request.data.values):
+        decisions = Decisions.of(dropped, len(values), namespace(values))
+    return DedupResult(*decisions, summary, *request.ids())
 
 
 def write_dedup_files(request: Request, priority: str | None, outputs: Outputs) -> dict[str, Any]:
@@ -37,7 +56,8 @@ def write_dedup_files(request: Request, priority: str | None, outputs: Outputs) 
         others = *(request.against.files if request.against else ()), request.resources.work_dir
         check_destination(request.data, folder, output, page, *others)
     ids = request.id_columns(output)
-    decisions, summary, study = _deduplicate(request, priority, outputs)
+    dropped, summary, study = _deduplicate(request, priority, outputs)
+    decisions = Decisions.of(dropped, len(request.data.values), np)
 
     request.progress.stage("write")
     with atomic_output(output) as draft:
@@ -53,7 +73,7 @@ def write_dedup_files(request: Request, priority: str | None, outputs: Outputs) 
 
 def _deduplicate(
     request: Request, priority: object, outputs: Outputs | None = None
-) -> tuple[Decisions, dict[str, Any], Study | None]:
+) -> tuple[Matches, dict[str, Any], Study | None]:
     if priority is not None and request.against:
         raise InputError(
             "--keep-highest chooses among rows that match each other, and with --against they are "
@@ -61,8 +81,9 @@ def _deduplicate(
         )
     ranks = ranks_by(priority, request.data, request.progress)
     with indexed(request, outputs.decisions if outputs else None) as search:
-        decisions, recall = decide(search, request.threshold.radius, ranks)
+        dropped, recall = decide(search, request.threshold.radius, ranks)
         study = None
         if outputs and outputs.page:
-            study = study_threshold(search, request.threshold, ranks, decisions)
-        return decisions, summarize(request, search, decisions.counts(), recall), study
+            study = study_threshold(search, request.threshold, ranks, dropped)
+        counts = {"kept": search.query_rows - len(dropped.rows), "dropped": len(dropped.rows)}
+        return dropped, summarize(request, search, counts, recall), study

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from knngraph.data.arrays import Array, beside
+from knngraph.data.arrays import Array, beside, count_true
 from knngraph.engine.radius import steps
 from knngraph.engine.radius.matches import CopyGroups, Matches
 from knngraph.engine.radius.recall import least_total
@@ -99,15 +99,15 @@ class PairsOfGroups:
 def _refuse_too_many(
     search: VerifiedSearch, pairs: PairsOfGroups, params: RadiusParams, most: int
 ) -> None:
-    rows, base_rows = search.searched_rows, search.index.rows + search.index.copies
+    rows, base_rows = count_true(search.is_searched), search.index.rows + search.index.copies
     if search.query_rows * base_rows <= most:
         return
     for size in FORECAST_SAMPLES:
-        sample = search.draw(rows, min(size, len(rows)))
+        sample = search.draw(search.is_searched, size)
         matches = search.run.executor.apply(steps.matches_of, sample, params)
         counts = np.bincount(sample.searchsorted(matches.rows), pairs.shares(matches), len(sample))
-        if pairs.inside_groups + least_total(counts, len(rows)) > most:
-            estimate = pairs.inside_groups + counts.mean() * len(rows)
+        if pairs.inside_groups + least_total(counts, rows) > most:
+            estimate = pairs.inside_groups + counts.mean() * rows
             raise TooManyPairs.of(f"about {float(f'{estimate:.2g}'):,.0f}", most)
 
 
@@ -125,4 +125,4 @@ def _attempt(
         is_missed = keys.searchsorted(wanted) == keys.searchsorted(wanted, "right")
         return is_missed * pairs.shares(truth)
 
-    return Attempt(matches, found, search.searched_rows, count_misses)
+    return Attempt(matches, found, search.is_searched, count_misses)

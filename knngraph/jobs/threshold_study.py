@@ -6,7 +6,7 @@ import numpy as np
 
 from knngraph.data.arrays import Array
 from knngraph.engine.radius import steps
-from knngraph.engine.radius.decisions import Decisions, decide
+from knngraph.engine.radius.decisions import decide
 from knngraph.engine.radius.matches import Matches
 from knngraph.engine.radius.verified import VerifiedSearch
 from knngraph.threshold import Threshold
@@ -42,16 +42,16 @@ class Study(NamedTuple):
 
 
 def study_threshold(
-    search: VerifiedSearch, threshold: Threshold, ranks: Array, decisions: Decisions
+    search: VerifiedSearch, threshold: Threshold, ranks: Array, own: Matches
 ) -> Study:
-    run, rows = search.run, search.query_rows
+    """`own` holds the rows that were dropped at the user's threshold."""
+    run = search.run
     with run.stage("study"):
-        sample = search.draw(np.arange(rows, dtype=np.int32), min(rows, SAMPLED_ROWS))
+        sample = search.draw(np.ones(search.query_rows, np.bool_), SAMPLED_ROWS)
         nearest = run.executor.apply(steps.nearest_matches, sample)
-        own = _dropped(decisions)
         dropped, beyond = {threshold: len(own.rows)}, [nearest]
         for other in _other_thresholds(threshold, nearest.distances):
-            matches = _dropped(decide(search, other.radius, ranks)[0])
+            matches = decide(search, other.radius, ranks)[0]
             dropped[other] = len(matches.rows)
             beyond.append(matches)
     outside = Matches.joined(beyond)
@@ -64,11 +64,6 @@ def study_threshold(
         _farthest(own, EXAMPLES),
         outside.at(np.argsort(outside.distances, kind="stable")[:EXAMPLES]),
     )
-
-
-def _dropped(decisions: Decisions) -> Matches:
-    rows = np.flatnonzero(~decisions.keep).astype(np.int32)
-    return Matches(rows, decisions.duplicate_of[rows], decisions.distances[rows])
 
 
 def _other_thresholds(threshold: Threshold, nearest: Array) -> list[Threshold]:

@@ -1,7 +1,6 @@
 """Decides which rows `dedup` keeps, and counts the duplicates that it has missed."""
 
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,20 +13,11 @@ from knngraph.engine.radius.selection import name_duplicates, select
 from knngraph.engine.radius.verified import Attempt, VerifiedSearch
 
 
-class Decisions(NamedTuple):
-    """One entry for each row, on the host."""
+def decide(search: VerifiedSearch, radius: float, ranks: Array) -> tuple[Matches, Recall]:
+    """Returns the dropped rows in ascending order, each matched with the row that it duplicates.
 
-    keep: Array
-    duplicate_of: Array
-    distances: Array
-
-    def counts(self) -> dict[str, int]:
-        kept = int(np.count_nonzero(self.keep))
-        return {"kept": kept, "dropped": len(self.keep) - kept}
-
-
-def decide(search: VerifiedSearch, radius: float, ranks: Array) -> tuple[Decisions, Recall]:
-    """`ranks` gives each row's place in the order in which the rows are taken."""
+    `ranks` gives each row's place in the order in which the rows are taken.
+    """
     params = search.calibrate(radius)
     if not search.skip_self:
         return search.verified(params, partial(_against_base, search))
@@ -35,25 +25,22 @@ def decide(search: VerifiedSearch, radius: float, ranks: Array) -> tuple[Decisio
     return search.verified(params, partial(_among_themselves, search, groups, ranks))
 
 
-def _against_base(search: VerifiedSearch, params: RadiusParams) -> Attempt[Decisions]:
+def _against_base(search: VerifiedSearch, params: RadiusParams) -> Attempt[Matches]:
     matches = search.search(steps.find_nearest, params)[0]
     with search.run.stage("select"):
-        duplicate_of, distances = matches.nearest(search.query_rows)
-    decisions = Decisions(duplicate_of < 0, duplicate_of, distances)
-    kept = search.searched_rows[decisions.keep]
-    return Attempt(decisions, len(duplicate_of) - len(kept), kept, _one_for_each_row)
+        dropped, is_kept = matches.nearest(), search.is_searched.copy()
+        is_kept[dropped.rows] = False
+    return Attempt(dropped, len(dropped.rows), is_kept, _one_for_each_row)
 
 
 def _among_themselves(
     search: VerifiedSearch, groups: CopyGroups, row_ranks: Array, params: RadiusParams
-) -> Attempt[Decisions]:
+) -> Attempt[Matches]:
     found, crowded = search.search(steps.find_unless_crowded, params)
     with search.run.stage("select"):
         ranks, earliest = groups.earliest(row_ranks)
         is_kept, matches = search.run.executor.apply(select, found, crowded, ranks, params)
-        duplicate_of, distances = name_duplicates(is_kept, matches, groups, row_ranks, earliest)
-        decisions = Decisions(duplicate_of < 0, duplicate_of, distances)
-        kept = search.searched_rows[is_kept[search.searched_rows]]
+        dropped = name_duplicates(is_kept, matches, groups, row_ranks, earliest)
 
     def count_misses(truth: Matches) -> Array:
         is_earlier = ranks[truth.neighbors] < ranks[truth.rows]
@@ -62,7 +49,7 @@ def _among_themselves(
         misses[counted] = _one_for_each_row(truth.at(counted))
         return misses
 
-    return Attempt(decisions, decisions.counts()["dropped"], kept, count_misses)
+    return Attempt(dropped, len(dropped.rows), is_kept & search.is_searched, count_misses)
 
 
 def _one_for_each_row(missed: Matches) -> Array:

@@ -47,16 +47,19 @@ class Matches(NamedTuple):
         order = np.argsort(keys)
         return self.at(order[np.diff(keys[order], prepend=-1) > 0])
 
-    def nearest(self, count: int) -> tuple[Array, Array]:
-        """For each of `count` rows, its nearest match and the distance to it. A row that has no
-        match gets -1 and NaN."""
-        distances, neighbors = np.full(count, np.inf, np.float32), np.full(count, -1, np.int32)
-        np.minimum.at(distances, self.rows, self.distances)
-        best = self.at(self.distances == distances[self.rows])
-        neighbors[best.rows] = best.neighbors
-        np.minimum.at(neighbors, best.rows, best.neighbors)  # Ties go to the lowest row.
-        distances[neighbors < 0] = np.nan
-        return neighbors, distances
+    def nearest(self) -> "Matches":
+        """Each row's nearest match, in the order of the rows. Ties go to the lowest neighbour."""
+        ordered = self.unique()
+        starts = ordered.first_places()
+        least = np.minimum.reduceat(ordered.distances, starts)
+        best = ordered.at(
+            ordered.distances == least.repeat(np.diff(starts, append=len(ordered.rows)))
+        )
+        return best.at(best.first_places())
+
+    def first_places(self) -> Array:
+        """Where each row's matches begin. The matches must be sorted by row."""
+        return np.flatnonzero(np.diff(self.rows, prepend=-1))
 
 
 class CopyGroups:

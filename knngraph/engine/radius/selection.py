@@ -139,8 +139,8 @@ def _unsettled(
 
 def name_duplicates(
     keep: Array, matches: Matches, groups: CopyGroups, row_ranks: Array, earliest: Array
-) -> tuple[Array, Array]:
-    """For each row, the nearest earlier kept row that matches it, and the distance.
+) -> Matches:
+    """Each dropped row, with the nearest earlier kept row that matches it.
 
     `keep` and `matches` come from `select`. `earliest` gives each group's earliest row.
     """
@@ -150,4 +150,4 @@ def name_duplicates(
     either = [flipped, matches, groups.loops] if len(groups.copies) else [flipped]
     to_kept = Matches.joined(each.at(keep[each.neighbors]) for each in either)
     to_kept = groups.with_all_rows(to_kept._replace(neighbors=earliest[to_kept.neighbors]), "rows")
-    return to_kept.at(row_ranks[to_kept.neighbors] < row_ranks[to_kept.rows]).nearest(len(keep))
+    return to_kept.at(row_ranks[to_kept.neighbors] < row_ranks[to_kept.rows]).nearest()

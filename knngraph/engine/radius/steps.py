@@ -107,12 +107,18 @@ def nearest_matches(state: State, rows: Array) -> Matches:
         copies[groups.originals] = groups.copies
         nearest = state.xp.hstack([nearest, to_device(copies[rows, None], state.xp)])
     matches = searcher(state, RadiusParams(FLOAT32_MAX)).refined(asked, nearest)
-    return matches.at(np.diff(matches.rows, prepend=-1) > 0)
+    return matches.at(matches.first_places())
 
 
-def searched_rows(state: State) -> Array:
-    """The queries that are searched, ascending and on the host. Any others are copies of these."""
-    return to_host(state.indexed_rows() if state.skip_self else state.queries.rows)
+def mark_searched(state: State) -> Array:
+    """A mask of the queries that are searched, on the host. Any others are copies of these."""
+    is_searched, record = (
+        np.ones(len(state.queries), np.bool_),
+        state.store.load("set_copies_aside"),
+    )
+    if state.skip_self and record["count"]:
+        is_searched[to_host(record["surplus"])] = False
+    return is_searched
 
 
 def copy_groups(state: State, radius: float) -> CopyGroups:

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from knngraph.data.arrays import Array
+from knngraph.data.arrays import Array, count_true
 from knngraph.data.metrics import METRICS
 from knngraph.engine.copies import match_queries
 from knngraph.engine.indexing import build_index
@@ -37,8 +37,8 @@ class Attempt(NamedTuple, Generic[Result]):
 
     result: Result
     found: int
-    rows: Array
-    """The rows that could have a missed match. The sample is drawn from these."""
+    may_miss: Array
+    """A mask of the rows that could have a missed match. The sample is drawn from these."""
     count_misses: Callable[[Matches], Array]
     """Takes the true matches of some rows, and gives the number of misses that each match counts
     as. That is 0 for a match that the job found or did not need."""
@@ -65,13 +65,18 @@ class VerifiedSearch:
                 run.once(match_queries)
 
     @cached_property
-    def searched_rows(self) -> Array:
-        return self.run.executor.apply(steps.searched_rows)
+    def is_searched(self) -> Array:
+        return self.run.executor.apply(steps.mark_searched)
 
-    def draw(self, rows: Array, size: int) -> Array:
-        """A sorted random sample of `rows`, which is independent of every earlier sample."""
+    def draw(self, mask: Array, most: int) -> Array:
+        """A sorted sample of the rows that `mask` marks, independent of every earlier sample."""
         rng = np.random.default_rng([self.run.settings.seed, next(self._numbers)])
-        return np.sort(rng.choice(rows, size, replace=False))
+        # Nearly all the rows are marked, so it is quicker to list the others and step over them.
+        others = np.flatnonzero(~mask)
+        marked = len(mask) - len(others)
+        places = np.sort(rng.choice(marked, min(most, marked), replace=False))
+        skipped = (others - np.arange(len(others))).searchsorted(places, "right")
+        return (places + skipped).astype(np.int32)
 
     def calibrate(self, radius: float) -> RadiusParams:
         run, params = self.run, RadiusParams(radius)
@@ -118,14 +123,14 @@ class VerifiedSearch:
         return attempt(params.exact()).result, EXACT
 
     def _measure(self, made: Attempt[Any], exact: RadiusParams) -> Recall:
-        if not len(made.rows):
+        if not (rows := count_true(made.may_miss)):
             return Recall(1.0, 1.0, 1.0)
         # Searching this many rows exactly costs as much as the searches so far.
         affordable = self.scanned_pairs // self.index.rows
         size = sample_size(
-            self.run.settings.recall, made.found, len(made.rows), self._cheap_queries, affordable
+            self.run.settings.recall, made.found, rows, self._cheap_queries, affordable
         )
-        sample = self.draw(made.rows, size)
+        sample = self.draw(made.may_miss, size)
         truth = self.run.executor.apply(steps.matches_of, sample, exact)
         misses = np.bincount(sample.searchsorted(truth.rows), made.count_misses(truth), size)
-        return Recall.of(made.found, misses, len(made.rows))
+        return Recall.of(made.found, misses, rows)
