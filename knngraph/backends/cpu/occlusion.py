@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knngraph.backends.cpu.distinct import screen
+from knngraph.backends.cpu.distinct import clean_ids
 from knngraph.backends.cpu.keys import EMPTY, NO_ID, key_score, make_key
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
 from knngraph.backends.cpu.simd import look_ahead
@@ -21,7 +21,7 @@ def prune_by_distance(
     x, rows = frozen(x), frozen(rows)
 
     def task(part: slice) -> None:
-        ids = screen(candidates[part], rows[part], len(x))
+        ids = clean_ids(candidates[part], rows[part], len(x))
         keys = np.empty(ids.shape[1] + 1, np.int64)
         _prune(x, rows[part], ids, slack, sparse, keys, result.ids[part], result.least[part])
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knngraph.backends.cpu.distinct import IDS_A_TASK, screen
+from knngraph.backends.cpu.distinct import IDS_A_TASK, clean_ids
 from knngraph.backends.cpu.loops import Workers, compiled, frozen
 from knngraph.backends.cpu.simd import look_ahead
 from knngraph.data.arrays import Array
@@ -17,8 +17,8 @@ def prune(workers: Workers, graph: Array, degree: int, order: Array) -> Array:
     n, width = graph.shape
     edges, result = np.empty((n, width), np.int32), np.full((n, degree), -1, np.int32)
 
-    def screen_rows(part: slice) -> None:
-        edges[part] = screen(graph[part], np.arange(part.start, part.stop), n)
+    def clean_rows(part: slice) -> None:
+        edges[part] = clean_ids(graph[part], np.arange(part.start, part.stop), n)
 
     def prune_rows(part: slice) -> None:
         rows = frozen(order[part].astype(np.int32))
@@ -27,7 +27,7 @@ def prune(workers: Workers, graph: Array, degree: int, order: Array) -> Array:
         ranked = np.sort(detours << 16 | np.arange(width, dtype=np.int32))[:, :degree]
         result[rows, :width] = edges[rows[:, None], ranked & 0xFFFF]
 
-    workers.spread(screen_rows, n, IDS_A_TASK // width)
+    workers.spread(clean_rows, n, IDS_A_TASK // width)
     workers.spread(prune_rows, len(order), ROWS_A_TASK)
     return result
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from knngraph.backends.cpu.distinct import screen
+from knngraph.backends.cpu.distinct import clean_ids
 from knngraph.backends.cpu.keys import EMPTY, make_key, split_keys
 from knngraph.backends.cpu.loops import Workers, compiled, frozen, inlined
 from knngraph.backends.cpu.simd import look_ahead
@@ -28,7 +28,7 @@ def refine(
     own = rows if skip_own else np.full(count, -1)
 
     def task(part: slice) -> None:
-        ids = screen(candidates[part], own[part], len(base))
+        ids = clean_ids(candidates[part], own[part], len(base))
         keys = np.full((len(ids), max(columns, k)), EMPTY)
         _measure(queries, rows[part], base, ids, metric.inner, metric.unit_rows, keys)
         ranked = np.sort(keys)
