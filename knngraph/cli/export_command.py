@@ -40,7 +40,7 @@ TARGET_BY_SUFFIX = {f".{target}": target for target in TARGETS} | {".hnsw": "hns
     type=click.Choice(get_args(Device)),
     default="auto",
     show_default=True,
-    help="Where to choose an index's new edges.",
+    help="Where to find and prune the candidates for an index's new edges.",
 )
 @click.option("--seed", default=0, show_default=True, help="The same seed gives the same index.")
 @source_options

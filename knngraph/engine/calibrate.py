@@ -134,9 +134,8 @@ class Calibration:
         if settings.algo != "auto" or tuned or params.probes * sizes.max() < most_rows:
             return False
         eased = self._eased_for_ties(params) if self._has_ties() else params
-        return self._search.index.count_rows(self._probes(eased)) > most_rows * len(
-            self._sample.rows
-        )
+        scanned = self._search.index.count_rows(self._probes(eased))
+        return scanned > most_rows * len(self._sample.rows)
 
     def _measured(self, params: SearchParams) -> Array:
         distances = self._search.answers(self._sample.rows, params)[1]

@@ -14,10 +14,10 @@ from knngraph.engine.state import State
 
 SHARES, COLUMN_STEP = (1 / 4, 1 / 3, 1 / 2), 64
 """These shares of the columns are tried in turn, each rounded down to a multiple of COLUMN_STEP. A
-wider screen would save less time than packing the lists a second time costs."""
+screen makes the job pack the lists twice, and a wider one would not save enough to pay for that."""
 SAMPLE, MAY_BE_CROWDED = 256, 0.02
 """Queries that are crowded in the screen (see `search.py`) are scanned twice. So a screen is used
-only if at most MAY_BE_CROWDED of a sample of the queries are."""
+only if it crowds at most the share MAY_BE_CROWDED of a SAMPLE of the queries."""
 LEAST_QUERIES, LEAST_PRODUCTS = 10_000, {"cpu": 0, "gpu": 3e12}
 """With fewer queries or fewer multiplications than this, choosing a screen would take about as long
 as it saves."""

@@ -106,23 +106,11 @@ class RadiusSearch:
         for some, probes in self._probed(rows, progress):
             yield from self._without_limit(some, probes, CANDIDATES)
 
-    def _screened(self, rows: Array) -> Generator[Matches, None, Array]:
-        """Yields the matches of queries that are not crowded in the screen. Returns the rest."""
-        crowded = []
-        for some, probes in self._probed(rows, self._progress):
-            for batch in self._batches(len(some), 1, CANDIDATES):
-                matches, full, _ = self._scan(
-                    some[batch], probes[batch], CANDIDATES, self._params.columns
-                )
-                yield matches
-                crowded += self._at(full, some[batch])
-        return self._xp.concatenate(crowded)
-
     def matches_unless_crowded(self, rows: Array) -> tuple[Matches, Crowded]:
         """The crowded queries, and all the matches of the others. A match may be listed twice.
 
         A query is not scanned any further once it proves to be crowded. So a huge group of
-        near-duplicates costs about as much as the same number of ordinary rows.
+        near-duplicates costs little more than the same number of ordinary rows.
         """
         matches, crowded = self._unless_crowded(rows, self._params.columns, self._progress)
         if self._params.columns and len(crowded.rows):
@@ -134,6 +122,18 @@ class RadiusSearch:
     def count_crowded(self, rows: Array) -> int:
         """How many of these queries are crowded in the screen."""
         return len(self._unless_crowded(rows, self._params.columns, Progress())[1].rows)
+
+    def _screened(self, rows: Array) -> Generator[Matches, None, Array]:
+        """Yields the matches of queries that are not crowded in the screen. Returns the rest."""
+        crowded = []
+        for some, probes in self._probed(rows, self._progress):
+            for batch in self._batches(len(some), 1, CANDIDATES):
+                matches, full, _ = self._scan(
+                    some[batch], probes[batch], CANDIDATES, self._params.columns
+                )
+                yield matches
+                crowded += self._at(full, some[batch])
+        return self._xp.concatenate(crowded)
 
     def _unless_crowded(
         self, rows: Array, columns: int | None, progress: Progress
