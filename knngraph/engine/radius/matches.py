@@ -51,10 +51,9 @@ class Matches(NamedTuple):
         """Each row's nearest match, in the order of the rows. Ties go to the lowest neighbour."""
         ordered = self.unique()
         starts = ordered.first_places()
+        counts = np.diff(starts, append=len(ordered.rows))
         least = np.minimum.reduceat(ordered.distances, starts)
-        best = ordered.at(
-            ordered.distances == least.repeat(np.diff(starts, append=len(ordered.rows)))
-        )
+        best = ordered.at(ordered.distances == least.repeat(counts))
         return best.at(best.first_places())
 
     def first_places(self) -> Array:

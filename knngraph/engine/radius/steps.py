@@ -112,10 +112,8 @@ def nearest_matches(state: State, rows: Array) -> Matches:
 
 def mark_searched(state: State) -> Array:
     """A mask of the queries that are searched, on the host. Any others are copies of these."""
-    is_searched, record = (
-        np.ones(len(state.queries), np.bool_),
-        state.store.load("set_copies_aside"),
-    )
+    record = state.store.load("set_copies_aside")
+    is_searched = np.ones(len(state.queries), np.bool_)
     if state.skip_self and record["count"]:
         is_searched[to_host(record["surplus"])] = False
     return is_searched
