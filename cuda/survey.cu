@@ -29,9 +29,12 @@ KERNEL survey(const real* x, i64 n, i64 d, double* peaks, u64* hashes) {
 }
 
 template <class Out>
-__device__ __forceinline__ void write_unit_row(const real* row, int d, double peak, Out* out) {
-  const double scale = 1 / max(peak, 0x1p-1000);
-  double squares = 0;
+__device__ __forceinline__ void write_unit_row(const real* row, int d, Out* out) {
+  // The row is first divided by its largest magnitude, so that no square overflows or vanishes.
+  double peak = 0x1p-1000, squares = 0;
+#pragma unroll 4
+  for (int column = lane_id(); column < d; column += 32) peak = max(peak, abs(widen(row[column])));
+  const double scale = 1 / lane_max<1, 32>(peak);
 #pragma unroll 4
   for (int column = lane_id(); column < d; column += 32) {
     const double value = widen(row[column]) * scale;
@@ -43,9 +46,9 @@ __device__ __forceinline__ void write_unit_row(const real* row, int d, double pe
   for (int column = lane_id(); column < d; column += 32) out[column] = widen(row[column]) * scale * inverse_length;
 }
 
-KERNEL normalize(const real* x, i64 n, i64 d, const double* peaks, void* out, i64 out_width, bool out_is_double) {
+KERNEL normalize(const real* x, i64 n, i64 d, void* out, i64 out_width, bool out_is_double) {
   const i64 row = warp_index();
   if (row >= n) return;
-  if (out_is_double) write_unit_row(x + row * d, d, peaks[row], (double*)out + row * out_width);
-  else write_unit_row(x + row * d, d, peaks[row], (float*)out + row * out_width);
+  if (out_is_double) write_unit_row(x + row * d, d, (double*)out + row * out_width);
+  else write_unit_row(x + row * d, d, (float*)out + row * out_width);
 }

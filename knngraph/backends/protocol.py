@@ -136,12 +136,11 @@ class Backend(Protocol):
         infinity as its largest value. Equal rows have equal hashes, and -0 counts as equal to 0.
         """
 
-    def normalize(self, x: Array, peaks: Array, out: Array) -> None:
+    def normalize(self, x: Array, out: Array) -> None:
         """Scale each row to length 1, and write it into the first columns of `out`.
 
-        `peaks` holds each row's largest absolute value, from `survey`. `out` may be wider than `x`,
-        and of the other float type. The work is done in float64, and is right for values of any
-        magnitude. A zero row stays zero.
+        `out` may be wider than `x`, and of the other float type. The work is done in float64, and
+        is right for values of any magnitude. A zero row stays zero.
         """
 
     def take(self, table: Array, rows: Array) -> Array:

@@ -150,9 +150,9 @@ def is_narrow_cone(sample: Array, metric: Metric, backend: Backend) -> bool:
     """Whether the rows of `sample` all point in nearly the same direction. See NARROW_CONE."""
     x = centred(sample, has_subnormals=True) if metric.centred_rows else _as_floats(sample)
     directions = backend.xp.empty(x.shape, np.float64)
-    backend.normalize(x, backend.survey(x)[0], directions)
-    angles = np.linalg.norm(np.diff(to_host(directions), axis=0), axis=1)
-    return len(angles) > 0 and bool(np.median(angles) < NARROW_CONE)
+    backend.normalize(x, directions)
+    gaps = np.diff(to_host(directions), axis=0)
+    return bool(2 * np.count_nonzero((gaps * gaps).sum(axis=1) < NARROW_CONE**2) > len(gaps))
 
 
 def choose_conversion(
@@ -214,10 +214,10 @@ def convert(raw: Array, conversion: Conversion, backend: Backend) -> Array:
                 x = centred(raw[rows], conversion.has_subnormals)
             else:
                 x = _as_floats(raw[rows])
-            peaks = backend.survey(x)[0]
-            backend.normalize(x, peaks, unit[rows])
+            backend.normalize(x, unit[rows])
             if conversion.extra_columns:
-                unit[rows, d:] = conversion.extra_columns**-0.5 * (peaks == 0)[:, None]
+                is_zero = backend.survey(x)[0] == 0
+                unit[rows, d:] = conversion.extra_columns**-0.5 * is_zero[:, None]
         return unit
     if conversion.unpacks_bits:
         bits = xp.empty((count, conversion.width(d)), conversion.dtype)

@@ -21,7 +21,7 @@ def fit_codebook(backend: Backend, residuals: Array, subspaces: int | None) -> A
     """Runs k-means in every subspace at once. The first 256 residuals are the initial codewords."""
     xp, (count, d) = backend.xp, residuals.shape
     directions = xp.empty(residuals.shape, np.float32)
-    backend.normalize(residuals, backend.survey(residuals)[0], directions)
+    backend.normalize(residuals, directions)
 
     subspaces = subspaces or -(-d // COLUMNS_PER_CODE)
     codebook = xp.zeros((subspaces, CODEWORDS, -(-d // subspaces)), np.float32)

@@ -21,7 +21,7 @@ def test_rows_get_length_one_at_any_magnitude(backend, d, spare, source, target,
     x[5] = 0
     peaks = np.abs(x).max(1).astype("f8")
     out = backend.xp.full((len(x), d + spare), 7, target)
-    backend.normalize(moved(backend, x), moved(backend, peaks), out)
+    backend.normalize(moved(backend, x), out)
     out = to_host(out)
     scaled = np.delete(x, 5, 0) / np.delete(peaks, 5)[:, None]
     expected = np.insert(scaled / np.linalg.norm(scaled, axis=1, keepdims=True), 5, 0, 0)

@@ -70,8 +70,8 @@ class CpuBackend:
     def survey(self, x: Array) -> tuple[Array, Array]:
         return survey(self._workers, x)
 
-    def normalize(self, x: Array, peaks: Array, out: Array) -> None:
-        normalize(self._workers, x, peaks, out)
+    def normalize(self, x: Array, out: Array) -> None:
+        normalize(self._workers, x, out)
 
     def take(self, table: Array, rows: Array) -> Array:
         return take(self._workers, table, rows)

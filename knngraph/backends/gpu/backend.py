@@ -73,9 +73,9 @@ class GpuBackend:
         )
         return peaks, hashes
 
-    def normalize(self, x: Array, peaks: Array, out: Array) -> None:
+    def normalize(self, x: Array, out: Array) -> None:
         kernel("survey.cu", "normalize", **vector_macros(x)).per_warp(
-            len(x), x, *x.shape, peaks, out, out.shape[1], out.dtype == np.float64
+            len(x), x, *x.shape, out, out.shape[1], out.dtype == np.float64
         )
 
     def take(self, table: Array, rows: Array) -> Array:

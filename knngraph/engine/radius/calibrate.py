@@ -105,7 +105,7 @@ def _stand_ins(
 
 def _unit(state: State, x: Array) -> Array:
     out = state.xp.empty_like(x)
-    state.backend.normalize(x, state.backend.survey(x)[0], out)
+    state.backend.normalize(x, out)
     return out
 
 
