@@ -25,6 +25,7 @@ KERNEL refine(const real* queries, const int* query_rows, i64 query_count, const
   for (int first = 0; first < count; first += 4) {
     const int column = first + lane / 8;
     const u64 tag = column < count ? keys[column] : NO_KEY;
+    if (__all_sync(WARP, tag == NO_KEY)) continue;
     const real* other = tag == NO_KEY ? own : base + (tag >> 1) * d;
     const real sum = compare_rows(own, other, d);
     float distance = INNER ? -sum : UNIT_ROWS ? sum / 2 : sqrt(sum);

@@ -14,6 +14,7 @@ struct Turn {
 struct Ring {
   u32 full, empty;  // the addresses of STAGES barriers each
   Turn filling, reading;
+  const int warp = uniform(threadIdx.x >> 5);
 
   __device__ __forceinline__ Ring() {
     __shared__ u64 barriers[2][STAGES];
@@ -46,12 +47,14 @@ struct Ring {
   template <class Copies>
   __device__ __forceinline__ void fill(bool wanted, int bytes, Copies copies) {
     if (!wanted) return;
-    if (threadIdx.x == 32 * filling.stage) {
+    if (warp == filling.stage) {
       wait(empty + 8 * filling.stage, filling.lap ^ 1);
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full + 8 * filling.stage), "r"(bytes) : "memory");
-      copies(filling.stage);
+      if (lane_id() == 0) {
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full + 8 * filling.stage), "r"(bytes) : "memory");
+        copies(filling.stage);
+      }
+      __syncwarp();
     }
-    __syncwarp();
     filling.advance();
   }
 

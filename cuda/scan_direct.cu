@@ -1,6 +1,9 @@
 // Scores TILE queries against one list by subtracting the original vectors, in their own precision.
 // Each thread scores 8 queries against 4 rows. `mode` says what is done with the scores: see
 // wave.cuh.
+//
+// If the items are too few to fill the GPU, `sharing` blocks take each item, and each of them scans
+// its own part of the list. The grid then has blocks for all the items, so none draws a second one.
 #include "common.cuh"
 #include "faint.cuh"
 #include "wave.cuh"
@@ -16,20 +19,20 @@ __device__ __forceinline__ void put(real (&tile)[DEPTH][N], int row, const real 
 }
 
 KERNEL __launch_bounds__(256, 2)
-scan_direct(const Wave wave, const real* base, const int* members, i64 mode) {
+scan_direct(const Wave wave, const real* base, const int* members, i64 mode, i64 sharing) {
   __shared__ __align__(16) real left[DEPTH][TILE + 4], right[DEPTH][ROWS + 4];
   __shared__ int next_item;
   const int d = wave.d, loaded_row = threadIdx.x / 4, loaded_column = threadIdx.x % 4 * 4;
   const int first_query = threadIdx.x / 16 * 8, first_row = threadIdx.x % 16 * 4;
   auto vector = [&](int query) { return wave.queries + wave.row_of(query) * wave.stride; };
 
-  for (int item = wave.first_item(); item >= 0; item = next_item) {
+  for (int item = wave.item(blockIdx.x / sharing); item >= 0; item = next_item) {
     const int list = wave.list_of(item), span = wave.starts[list + 1] - wave.starts[list];
     const i64 first_position = wave.starts[list];
     const real *upper = vector(wave.query_at(item, loaded_row)), *lower = vector(wave.query_at(item, loaded_row + 64));
     const int stretch = wave.stretch * TILE;
     u32 minima[32];
-    for (int first = 0; first < span; first += ROWS) {
+    for (int first = blockIdx.x % sharing * ROWS; first < span; first += sharing * ROWS) {
       const real* member = base + (i64)members[first_position + min(first + loaded_row, span - 1)] * d;
       real sums[8][4] = {};
       for (int column = 0; column < d; column += DEPTH) {

@@ -48,6 +48,14 @@ def test_the_best_of_the_probed_lists(backend, kind, inner, d, keep):
     check_selection(backend, x[:30], packed, lists, random_probes(70, lists, 14), keep, inner)
 
 
+@pytest.mark.parametrize(("count", "keep"), [(3, 1), (3, 7), (600, 1), (600, 7)])
+def test_few_queries_against_one_long_list_by_direct_differences(backend, count, keep):
+    """On a GPU, several blocks then share the list."""
+    x, lists = clustered([4000], 20)
+    packed = make_packed(backend, "view", x, lists)
+    check_selection(backend, x[:30], packed, lists, np.zeros((count, 1), "i4"), keep, False)
+
+
 @either_layout
 @pytest.mark.racecheck
 def test_short_rows_end_in_minus_one_and_infinity(backend, kind):

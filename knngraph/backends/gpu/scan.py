@@ -33,6 +33,9 @@ then share a group, so the bound is tight."""
 GROWTH = 4
 """Each wave multiplies the number of lists scanned so far by at least this. The later lists are
 farther away, so even a large wave seldom adds more candidates than a buffer can hold."""
+LONGEST_SINGLE_WAVE = 1.5
+"""The first wave grows by up to this factor if it then covers all the probes. A second wave for the
+few that remain would cost more than its tighter bound saves."""
 
 
 def scan(
@@ -81,6 +84,8 @@ def _find_best(
             first_width, growth = 1, max(2, columns)
         elif can_overflow:
             first_width = _bound_by_minima(inputs, some, own, keep, buffers) * growth
+            if columns <= LONGEST_SINGLE_WAVE * first_width:
+                first_width = columns
         selection = struct(*buffers, overflowed[batch], counts[count:], size, capacity, keep)
         waves = Waves(inputs, some, own, columns, first_width, growth)
         for wave in range(waves.count):

@@ -56,13 +56,14 @@ class Waves:
         buckets = self.count * lists
         counters = cupy.zeros(2 * buckets + self.count, np.int32)
         self._tickets, self._items = counters[2 * buckets :], None
+        self._most_items = -(-len(rows) // TILE)
         if lists == 1:
             return
         invert, size = kernel("invert.cu", "invert"), len(rows) * columns
         grid = size // PROBES_PER_BLOCK + self.count
         table = probes, *probes.shape, columns, lists, first_width, growth
         invert.launch(grid, 256, *table, counters, None, None, None)
-        most_items = size // TILE + min(buckets, size)
+        self._most_items = most_items = size // TILE + min(buckets, size)
         self._items = (
             running_total(counters[:buckets], TILE),
             cupy.empty(most_items, np.int32),
@@ -82,9 +83,11 @@ class Waves:
             queries.shape[1], stretch,
         )  # fmt: skip
         if isinstance(packed, DirectLists):
-            macros = vector_macros(queries, packed.x)
+            macros, blocks = vector_macros(queries, packed.x), 2 * device.multiprocessors
+            # A stretch's minima must come from one block, so those items are never shared.
+            sharing = 1 if mode == "MINIMA" else max(1, blocks // max(1, self._most_items))
             kernel("scan_direct.cu", "scan_direct", **macros, INNER=int(inner)).launch(
-                2 * device.multiprocessors, 256, work, packed.x, lists.rows, MODES.index(mode)
+                blocks, 256, work, packed.x, lists.rows, MODES.index(mode), sharing
             )
             return
         width = packed.values.shape[1]
