@@ -137,10 +137,11 @@ def _describe(dataset: Dataset, plan: Plan, on_cluster: bool) -> Input:
     # If a Parquet row group is longer than a part, the workers do not read the input themselves.
     # Each would have to decode the group from its start to reach its own chunk.
     is_long = is_streamed(values) and max(s.rows for s in values.segments) > plan.part_rows
+    fingerprint = None if plan.resident else quick_fingerprint(values)
     return Input(
-        values.shape, values.dtype, quick_fingerprint(values), dataset.path,
+        values.shape, values.dtype, fingerprint, dataset.path,
         dataset.shards.files if dataset.shards else (), dataset.selection, is_copied,
-        is_streamed(values), is_read_by_workers=bool(dataset.path) and not is_long,
+        is_read_by_workers=bool(dataset.path) and not is_long,
     )  # fmt: skip
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from knngraph.backends.choice import choose_backend
 from knngraph.data.arrays import Array, is_lazy, is_usable, namespace, spans, to_device
-from knngraph.data.fingerprint import fingerprint, fingerprint_of_sample, sampled_rows
+from knngraph.data.fingerprint import fingerprint_of_sample, sampled_rows
 from knngraph.data.selection import Selection
 from knngraph.data.table import Table
 from knngraph.parts.clock import Clock
@@ -36,8 +36,9 @@ repeats. If an input has to be copied, this step's records hold the copy under t
 class Input:
     shape: tuple[int, int]
     dtype: np.dtype[np.generic]
-    fingerprint: str
-    """The input's `quick_fingerprint`. A graph stores `Workspace.fingerprint` instead."""
+    fingerprint: str | None
+    """The input's `quick_fingerprint`, by which a worker or a resumed job recognises it. A job that
+    keeps no files needs none. A graph stores `Workspace.fingerprint` instead."""
     path: Path | None
     files: tuple[Path, ...]
     selection: Selection
@@ -45,7 +46,6 @@ class Input:
     is_copied: bool
     """Whether the survey copies the rows. It does if the workers cannot reach the input, or if the
     input is slow to read out of order."""
-    is_streamed: bool
     is_read_by_workers: bool
     """Whether workers survey the input. If not, the process that started the job does."""
 
@@ -75,12 +75,10 @@ class Workspace:
         self.store = Folder(*task.folder) if task.folder else Memory()
         self.backend = choose_backend(self.plan.device, progress, self.plan.memory)
         self.xp, self.clock = self.backend.xp, Clock(self.backend.synchronize)
-        self._fingerprints = {n: e.fingerprint for n, e in task.inputs.items() if not e.is_streamed}
+        self._fingerprinted_rows: dict[str, Array] = {}
         for name, array in values.items():
             if self.plan.whole:
                 self._values[name] = to_device(array, self.xp)
-                if name not in self._fingerprints:
-                    self._fingerprints[name] = fingerprint(self._values[name])
             elif self.plan.resident and self.xp is not namespace(array) and not is_lazy(array):
                 self._values[name] = self.read_source(name, slice(None))
 
@@ -92,10 +90,10 @@ class Workspace:
         vars(self).clear()
 
     def fingerprint(self, name: str) -> str:
-        """An input's fingerprint. That of a streamed input is known once it has been surveyed."""
-        if name in self._fingerprints:
-            return self._fingerprints[name]
+        """The fingerprint of an input that has been surveyed."""
         shape = self.task.inputs[name].shape
+        if name in self._fingerprinted_rows:
+            return fingerprint_of_sample(shape, self._fingerprinted_rows[name])
         rows = self.xp.arange(*sampled_rows(shape[0]).indices(shape[0]), dtype=np.int32)
         return fingerprint_of_sample(shape, self.raw(name)[rows])
 
@@ -107,7 +105,8 @@ class Workspace:
 
     def release(self, name: str) -> None:
         """Drop this input to free its memory. No step may read it afterwards."""
-        del self._values[name]
+        values = self._values.pop(name)
+        self._fingerprinted_rows[name] = values[sampled_rows(len(values))].copy()
 
     def read_source(self, name: str, rows: slice) -> Array:
         """Some consecutive rows, from the user's own array or file."""
