@@ -43,10 +43,6 @@ def to_device(array: Array, xp: Any) -> Array:
             if xp is np
             else xp.asarray(array, dtype, "C")
         )
-    # CuPy's `asarray` does not wait for the GPU. But it copies the whole array into pinned memory,
-    # so only small arrays use it.
-    if not is_lazy(array) and array.nbytes <= COPIED_BYTES:
-        return xp.asarray(np.ascontiguousarray(array, dtype))
     result = xp.empty(array.shape, dtype)
     if is_streamed(array):
         transfer.upload_stream(array, result, xp)

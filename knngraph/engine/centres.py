@@ -1,5 +1,6 @@
 """Finds the centres that are nearest to some queries, by scanning the centres as a list of rows."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -34,7 +35,12 @@ def shuffled_list(count: int, centre: Array) -> Lists:
     The scan takes its first bound from the best score in each group of rows. That bound would be
     loose if rows that are near each other shared a group.
     """
-    return one_list(np.random.default_rng(0).permutation(count), centre)
+    return one_list(_permutation(count), centre)
+
+
+@functools.lru_cache(maxsize=16)
+def _permutation(count: int) -> Array:
+    return np.random.default_rng(0).permutation(count)
 
 
 class CentreTable:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.data.arrays import Array, any_in_row, count_true, spans, true_places
+from knngraph.data.arrays import Array, count_true, spans, true_places
 from knngraph.engine.prepare import row_hashes
 from knngraph.engine.space import Space
 from knngraph.engine.state import BASE, QUERIES, State
@@ -49,27 +49,28 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
     xp, take = space.xp, space.backend.take
     order = xp.argsort(hashes, kind="stable")
     hashes = take(hashes, order)
-    if not count_true(hashes[allowed:] == hashes[:-allowed]):
-        return None
-    group_starts = xp.searchsorted(hashes, hashes)
-    places = space.rows - group_starts
-    while len(space) - len(later := true_places(places >= allowed)) < least_kept:
+    # A row is surplus if the row `allowed` places before it has the same hash.
+    before = true_places(hashes[allowed:] == hashes[:-allowed])
+    while len(before) and len(space) - len(before) < least_kept:
         allowed *= 2
-    surplus, originals = take(order, later), take(order, take(group_starts, later))
-
-    equal = xp.empty(len(surplus), np.bool_)  # Different rows can have the same hash.
-    for batch in spans(len(surplus), space.batch_rows(3 * space.row_bytes)):
-        differences = take(space.x, surplus[batch]) != take(space.x, originals[batch])
-        equal[batch] = ~any_in_row(differences)
-    if not len(confirmed := true_places(equal)):
+        before = true_places(hashes[allowed:] == hashes[:-allowed])
+    if not len(before):
         return None
-    surplus, originals = take(surplus, confirmed), take(originals, confirmed)
+    repeats = len(before) if allowed == 1 else count_true(hashes[1:] == hashes[:-1])
+    group_starts = xp.searchsorted(hashes, take(hashes, before))
+    surplus = take(order[allowed:], before).astype(np.int32)
+    originals = take(order, group_starts).astype(np.int32)
+
+    is_equal = xp.empty(len(surplus), np.bool_)  # Different rows can have the same hash.
+    for batch in spans(len(surplus), space.batch_rows(32)):
+        is_equal[batch] = space.distances_between(surplus[batch], originals[batch]) == 0
+    if not len(confirmed := true_places(is_equal)):
+        return None
+    if len(confirmed) < len(surplus):
+        surplus, originals = take(surplus, confirmed), take(originals, confirmed)
     is_kept = xp.ones(len(space), np.bool_)
-    is_kept[surplus] = False
-    kept, surplus, originals = (
-        a.astype(np.int32) for a in (true_places(is_kept), surplus, originals)
-    )
-    return Copies(kept, surplus, originals, count_true(places > 0))
+    space.backend.put(is_kept, surplus, xp.zeros(len(surplus), np.bool_))
+    return Copies(true_places(is_kept).astype(np.int32), surplus, originals, repeats)
 
 
 def match_queries(state: State) -> Record:

@@ -27,6 +27,8 @@ def generator_at(state: RandomState) -> np.random.Generator:
 
 def spread_sample(total: int, size: int, rng: np.random.Generator) -> Array:
     """`size` ascending numbers below `total`: one at random from each of `size` equal intervals."""
+    if size == total:
+        return np.arange(size, dtype=np.int32)
     stretch = total // size  # A few intervals are longer by one. Their last number is never drawn.
     starts = (np.arange(size) * (total / size)).astype(np.int32)
     return starts + rng.integers(stretch, size=size, dtype=np.int32)

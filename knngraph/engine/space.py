@@ -1,6 +1,6 @@
 """Vectors, with the backend and the metric under which they are searched."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -37,6 +37,8 @@ class Space:
     zero_rows: Array | None = None
     """Under cosine, marks the rows that were zero, and under correlation those that were constant.
     None under other metrics, or if neither the base nor the queries have such a row."""
+    drawn_from: "Space | None" = field(default=None, kw_only=True)
+    """If these vectors are a sample of another space, that space."""
 
     def __len__(self) -> int:
         return len(self.x)
@@ -56,6 +58,8 @@ class Space:
     @cached_property
     def middle(self) -> Array:
         """The coordinate-wise median of a sample, as one row. Outliers do not move it."""
+        if self.drawn_from is not None:
+            return self.drawn_from.middle
         columns = to_host(self.x[:: max(1, len(self) // MEDIAN_SAMPLE_ROWS)]).T.copy()
         columns.sort()
         return to_device(columns[None, :, columns.shape[1] // 2], self.xp)
@@ -67,7 +71,7 @@ class Space:
     @cached_property
     def shuffles(self) -> dict[int, Lists]:
         """A cache for `CentreTable`: for each number of centres, the shuffled order of its scan."""
-        return {}
+        return {} if self.drawn_from is None else self.drawn_from.shuffles
 
     @cached_property
     def _batch_bytes(self) -> int:
@@ -86,6 +90,11 @@ class Space:
     def nearest_of(self, rows: Array, candidates: Array, k: int) -> Refined:
         """For each of `rows`, the k nearest of its candidates, without the row itself."""
         return self.backend.refine(self.x, rows, self.x, candidates, k, self.metric, skip_own=True)
+
+    def distances_between(self, rows: Array, others: Array) -> Array:
+        """The Euclidean distance from `rows[i]` to `others[i]`. It is 0 only for equal vectors."""
+        found = self.backend.refine(self.x, rows, self.x, others[:, None], 1, EUCLIDEAN, False)
+        return found.distances[:, 0]
 
     def distances_to(self, point: Array, rows: Array, metric: Metric) -> Array:
         """The distance from each of `rows` to `point`, which is a matrix of one row."""
