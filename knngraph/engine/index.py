@@ -156,6 +156,12 @@ class Index:
         with np.errstate(over="ignore"):
             return found, first + second + third
 
+    def every_list(self, queries: int) -> Array:
+        """Probes for every list, in the lists' own order."""
+        probes = self.base.xp.empty((queries, len(self.lists)), np.int32)
+        probes[:] = self.base.xp.arange(len(self.lists), dtype=np.int32)
+        return probes
+
     def all_lists(self, nearest: Array) -> Array:
         """Probes for every list: first those of `nearest`, and then the others in any order."""
         xp, (count, width) = self.base.xp, nearest.shape
@@ -165,6 +171,16 @@ class Index:
         probes[:, :width], probes[:, width:] = nearest, xp.arange(len(self.lists), dtype=np.int32)
         probes[xp.arange(count)[:, None], width + nearest] = -1
         return probes
+
+    def own_lists(self, queries: Space, rows: Array, ranked: Candidates) -> Array:
+        """The list that each query always probes.
+
+        For a row of the base, that is the list which holds it, because its copies are there. That
+        list is not always the one with the nearest centre.
+        """
+        if queries is self.base:
+            return self.base.backend.take(self.labels, rows)
+        return column(ranked.ids, 0)
 
     def probes(self, queries: Space, rows: Array, params: SearchParams) -> Probes:
         backend, count, max_ratio = self.base.backend, params.probes, params.max_ratio
@@ -178,10 +194,7 @@ class Index:
         horizons = ranked.scores[:, -1:].copy()
         if self.base.metric.inner:
             return Probes(ranked.ids[:, :count].copy(), horizons)
-        # A row of the base always probes its own list, because its copies are there. That list is
-        # not always the one with the nearest centre.
-        own = backend.take(self.labels, rows) if queries is self.base else column(ranked.ids, 0)
-        limits = None
+        own, limits = self.own_lists(queries, rows, ranked), None
         if max_ratio is not None and scales is not None:
             with np.errstate(over="ignore", invalid="ignore"):
                 limits = scales * backend.take(self._leeway, own) * max_ratio

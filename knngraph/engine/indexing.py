@@ -9,6 +9,7 @@ from knngraph.backends.protocol import Lists
 from knngraph.data.arrays import Array, namespace, tally, to_device, to_host
 from knngraph.engine import quantize, sizing
 from knngraph.engine.copies import set_copies_aside
+from knngraph.engine.kmeans import QUICK, ROUGH, USUAL
 from knngraph.engine.ordering import order_centres
 from knngraph.engine.partition import (
     LONGEST,
@@ -34,6 +35,9 @@ from knngraph.parts.store import Record
 ORDERED_GROUPS = 1024
 """A job in parts orders its centres into this many groups of near centres. A part then consists of
 several such groups."""
+MOST_UNORDERED = 1024
+"""A search within a radius probes few lists, so it gains little from ordered centres. If it runs in
+memory and has at most this many, they are not ordered."""
 LEAST_EXACT_CENTRES, QUERIES_PER_EXACT_CENTRE = 256, 8
 """An exact search of separate queries gets one centre for every QUERIES_PER_EXACT_CENTRE queries,
 though no fewer than LEAST_EXACT_CENTRES. Each centre costs as much time as one exact query."""
@@ -104,9 +108,12 @@ def train(state: State, exact: bool, random: RandomState) -> Record:
 
     sample = base
     if not state.plan.whole or len(rows) < len(base):
-        sample = Space(state.backend, base.backend.take(base.x, rows), state.metric)
+        sample = Space(
+            state.backend, base.backend.take(base.x, rows), state.metric, drawn_from=base
+        )
     state.backend.anticipate(sample.x, state.metric)
-    clusters = cluster(sample, min(centres, len(rows)), rng, rough)
+    rounds = ROUGH if rough else QUICK if assigns_later else USUAL
+    clusters = cluster(sample, min(centres, len(rows)), rng, rounds)
     covers_all_rows = len(rows) == n and not assigns_later
     return (clusters._asdict() if covers_all_rows else {"centres": clusters.centres}) | {
         "covers_all_rows": covers_all_rows,
@@ -131,7 +138,9 @@ def arrange(state: State) -> Record:
     xp, take, base, rows = state.xp, state.backend.take, state.base, state.indexed_rows()
     clusters, mean_length = _clusters(state, len(rows)), state.store.load("train")["mean_length"]
     centres, sizes = clusters.centres, tally(clusters.labels, len(clusters.centres))
-    sequence = order_centres(base, centres, 1 if state.plan.whole else ORDERED_GROUPS)
+    sequence = np.arange(len(centres))
+    if not (state.settings.within_radius and state.plan.whole and len(centres) <= MOST_UNORDERED):
+        sequence = order_centres(base, centres, 1 if state.plan.whole else ORDERED_GROUPS)
     outlying = None
     if state.skip_self and not state.settings.within_radius:
         outlying = find_outlying(base, rows, clusters, sizes, mean_length)

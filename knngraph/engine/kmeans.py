@@ -1,5 +1,7 @@
 """k-means that resists outliers: they seldom become seeds, and they are left out of the means."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from knngraph.backends.protocol import Candidates
@@ -12,9 +14,6 @@ from knngraph.sampler import WeightedSampler
 ROWS_PER_CENTRE = 64
 """The training sample has this many rows for each centre. A larger sample would give better
 centres, but would cost more time than it saves in the search."""
-ROUNDS = 2
-"""The number of rounds of seeding, and also of averaging. Further rounds would cost more time than
-they save in the search."""
 FAR = 4
 """A row is *far* if its distance to its centre is over this many times the median distance."""
 SEED_WEIGHT_QUANTILE = 0.75
@@ -27,10 +26,25 @@ QUANTILE_SAMPLE = 2048
 """Quantiles are taken from about this many distances, on the host."""
 
 
+class Rounds(NamedTuple):
+    seeding: int
+    """The first round draws its seeds uniformly. Later ones prefer rows far from every seed."""
+    averaging: int
+
+
+USUAL = Rounds(seeding=2, averaging=2)
+"""Further rounds would cost more time than they save in the search."""
+QUICK = Rounds(seeding=1, averaging=2)
+"""For a search that probes few lists, and so gains little from better seeds. With only one round of
+averaging, it would scan several times as many rows of data that has many small clusters."""
+ROUGH = Rounds(seeding=1, averaging=1)
+"""For centres that only have to lie near their rows."""
+
+
 def kmeans(
-    space: Space, rows: Array, count: int, rng: np.random.Generator, rough: bool = False
+    space: Space, rows: Array, count: int, rng: np.random.Generator, rounds: Rounds
 ) -> Array:
-    """At most `count` centres for `rows`. `rough` centres are seeded and averaged only once."""
+    """At most `count` centres for `rows`."""
     backend, xp, x = space.backend, space.xp, space.x
     size = min(len(rows), ROWS_PER_CENTRE * count)
     sample = backend.take(rows, to_device(spread_sample(len(rows), size, rng), xp))
@@ -49,8 +63,8 @@ def kmeans(
         return found, some
 
     sampler = WeightedSampler(int(rng.integers(2**63)))
-    rounds = 1 if rough or count == 1 else ROUNDS
-    per_round = -(-count // rounds)
+    rounds = ROUGH if count == 1 else rounds
+    per_round = -(-count // rounds.seeding)
     seeds = rng.choice(size, min(size, per_round), replace=False)
     while len(seeds) < count:
         found, some = assign(sampled(seeds))
@@ -60,7 +74,7 @@ def kmeans(
         seeds = np.append(seeds, sampler.draw(weights, min(per_round, count - len(seeds))))
 
     centres = sampled(seeds)
-    for _ in range(rounds):
+    for _ in range(rounds.averaging):
         found, some = assign(centres)
         labels = xp.where(found.scores[:, 0] > _far_limit(some), -1, found.ids[:, 0])
         centres = backend.means(x, sample, labels, centres)

@@ -7,7 +7,7 @@ import numpy as np
 
 from knngraph.data.arrays import Array, tally, to_device, true_places
 from knngraph.engine.centres import CentreTable, assigning_table
-from knngraph.engine.kmeans import is_far, kmeans
+from knngraph.engine.kmeans import ROUGH, Rounds, is_far, kmeans
 from knngraph.engine.space import Space
 
 ROWS_PER_LIST = 1536
@@ -15,8 +15,8 @@ ROWS_PER_LIST = 1536
 With shorter ones, choosing the probes would cost more than the scan."""
 ROWS_PER_EXACT_LIST = 4096
 """An exact search scans every list, and a few long lists scan quicker than many short ones."""
-MOST_ROUNDS = 8
-"""Each round of k-means handles fewer rows than the last, so few rows remain after this many."""
+MOST_RUNS = 8
+"""Each run of k-means handles fewer rows than the last, so few rows remain after this many."""
 LONGEST, SHORTEST = 4, 1 / 16
 """Both are multiples of the mean length. A list over LONGEST is split, since it would slow every
 query that probes it. A list under SHORTEST may consist only of outliers."""
@@ -34,19 +34,19 @@ def list_count(n: int, exact: bool) -> int:
     return n // ROWS_PER_EXACT_LIST + 1 if exact else max(math.isqrt(n), n // ROWS_PER_LIST)
 
 
-def cluster(space: Space, count: int, rng: np.random.Generator, rough: bool = False) -> Clusters:
-    """About `count` clusters, from several rounds of k-means.
+def cluster(space: Space, count: int, rng: np.random.Generator, rounds: Rounds) -> Clusters:
+    """About `count` clusters, from several runs of k-means.
 
-    The first round clusters all the rows. The rows that are far from every centre then get a round
-    of their own, and so do the rows of very long lists.
+    The first run clusters all the rows. The rows that are far from every centre then get a run of
+    their own, and so do the rows of very long lists.
     """
     backend, xp, mean_length = space.backend, space.xp, len(space) / count
     labels, residuals = xp.empty(len(space), np.int32), xp.empty(len(space), np.float32)
     tables: list[Array] = []
-    groups = [(space.rows, rough)]
-    while groups and len(tables) < MOST_ROUNDS:
-        rows, is_rough = groups.pop(0)
-        centres = kmeans(space, rows, max(1, round(len(rows) / mean_length)), rng, is_rough)
+    groups = [(space.rows, rounds)]
+    while groups and len(tables) < MOST_RUNS:
+        rows, own_rounds = groups.pop(0)
+        centres = kmeans(space, rows, max(1, round(len(rows) / mean_length)), rng, own_rounds)
         found = assigning_table(space, centres, len(rows)).nearest(space.x, rows, 1)
         label, distance = found.ids[:, 0], found.scores[:, 0]
         backend.put(labels, rows, label + sum(map(len, tables)))
@@ -59,13 +59,13 @@ def cluster(space: Space, count: int, rng: np.random.Generator, rough: bool = Fa
         label = xp.where(far, len(centres), label)
         sizes = tally(label, len(centres) + 1)
         if sizes[-1]:
-            groups.append((backend.take(rows, true_places(far)), rough))
+            groups.append((backend.take(rows, true_places(far)), rounds))
         is_long = sizes[:-1] > LONGEST * mean_length
-        # If a later round has left most of its rows in long lists, another would do no better.
+        # If a later run has left most of its rows in long lists, another would do no better.
         if is_long.any() and (len(tables) == 1 or 2 * sizes[:-1][is_long].sum() < len(rows)):
             crowded = backend.take(to_device(np.append(is_long, False), xp), label)
             # These rows lie close together, so rough centres divide them well enough.
-            groups.append((backend.take(rows, true_places(crowded)), True))
+            groups.append((backend.take(rows, true_places(crowded)), ROUGH))
     return Clusters(xp.concatenate(tables), labels, residuals)
 
 

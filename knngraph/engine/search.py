@@ -116,8 +116,7 @@ class Search:
         self, rows: Array, packed: PackedLists, ceilings: Array, keep: int
     ) -> Candidates:
         """Scans every list for the `keep` nearest rows that are within each query's ceiling."""
-        probes = self.xp.empty((len(rows), len(packed.lists)), np.int32)
-        probes[:] = self.xp.arange(len(packed.lists), dtype=np.int32)
+        probes = self.index.every_list(len(rows))
         return self.backend.scan(self.queries.x, rows, packed, probes, keep, False, ceilings)
 
     def fill(

@@ -50,6 +50,8 @@ CODEBOOK_VALUE_BYTES = 48
 """For each value that the codebook learns from."""
 SCRATCH_ROW_BYTES, MOST_SCRATCH = 5800, 2000 << 20
 """For each query, and at most in all: the buffers of the GPU's scan, and the tables of a batch."""
+RADIUS_SCRATCH_SHARE = 0.6
+"""A search within a radius needs this share of that scratch, because its tables are narrower."""
 
 
 def estimate_needs(settings: Settings, inputs: dict[str, Array], device: Device) -> Needs:
@@ -69,13 +71,15 @@ def estimate_needs(settings: Settings, inputs: dict[str, Array], device: Device)
     part_row = 4 * vector + NEIGHBOR_BYTES * k + is_search * EDGE_BYTES * degree
     moved = [v for v in inputs.values() if is_lazy(v) or (device == "gpu" and namespace(v) is np)]
     most, likely = INDEX_VALUE_BYTES, 2 if settings.algo == "exact" else LIKELY_VALUE_BYTES
+    batch = min(SCRATCH_ROW_BYTES * queries, MOST_SCRATCH)
     if settings.within_radius:
         most = likely = RADIUS_VALUE_BYTES
+        batch = int(RADIUS_SCRATCH_SHARE * batch)
     index = int(most * n * d) + WHOLE_ROW_BYTES * all_rows
     likely_index = int(likely * n * d) + 2 * ROW_BYTES * all_rows
     return Needs(
         whole=copies + index + output + knn_graph + 2 * edges,
-        scratch=copies + likely_index + min(SCRATCH_ROW_BYTES * queries, MOST_SCRATCH),
+        scratch=copies + likely_index + batch,
         throughout=ROW_BYTES * all_rows,
         peak=SORTING_ROW_BYTES * all_rows,
         least=_least_memory(settings, (n, d), queries, vector, part_row, device),

@@ -10,8 +10,8 @@ import numpy as np
 from knngraph.data.arrays import Array, beside, count_true
 from knngraph.engine.radius import steps
 from knngraph.engine.radius.matches import CopyGroups, Matches
+from knngraph.engine.radius.params import RadiusParams
 from knngraph.engine.radius.recall import least_total
-from knngraph.engine.radius.search import RadiusParams
 from knngraph.engine.radius.steps import TooManyPairs
 from knngraph.engine.radius.verified import Attempt, VerifiedSearch
 from knngraph.errors import InputError

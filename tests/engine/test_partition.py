@@ -5,7 +5,7 @@ from knngraph.data.arrays import to_host
 from knngraph.data.dataset import Dataset
 from knngraph.data.metrics import EUCLIDEAN
 from knngraph.engine.indexing import build_index
-from knngraph.engine.kmeans import kmeans
+from knngraph.engine.kmeans import USUAL, kmeans
 from knngraph.engine.partition import LONGEST
 from knngraph.engine.prepare import prepare
 from knngraph.engine.space import Space
@@ -64,6 +64,6 @@ def test_spiked_rows_are_outlying_and_drag_no_ordinary_centre(device):
 
 def test_seeding_stops_when_every_distance_is_zero(backend):
     space = Space(backend, backend.xp.full((500, 40), 3, "f4"), EUCLIDEAN)
-    centres = to_host(kmeans(space, space.rows, 30, np.random.default_rng(0)))
+    centres = to_host(kmeans(space, space.rows, 30, np.random.default_rng(0), USUAL))
     assert 1 <= len(centres) <= 30
     assert (centres == 3).all()

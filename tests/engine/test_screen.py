@@ -5,7 +5,7 @@ import pytest
 
 import knngraph
 from hard_data import normal
-from knngraph.engine.radius import screen, verified
+from knngraph.engine.radius import screen, search, verified
 from radius_truth import Truth, assert_honest, with_near_copies
 
 X = with_near_copies(3000, 260)
@@ -30,12 +30,19 @@ def chosen(monkeypatch, device):
 @pytest.mark.parametrize(
     ("algo", "has_base"), [("exact", False), ("ivf-flat", False), ("ivf-flat", True)]
 )
-def test_a_screen_loses_no_match(device, chosen, monkeypatch, algo, has_base):
-    """Two groups crowd the screen. Only the first still matches in the later columns."""
-    monkeypatch.setattr(screen, "MAY_BE_CROWDED", 0.2)
+@pytest.mark.parametrize("few", [20, 1000, 10_000])
+def test_a_screen_loses_no_match(device, chosen, monkeypatch, algo, has_base, few):
+    """Four groups crowd the screen, and the two large ones even crowd a roomy screen. One group of
+    each size still matches in the later columns.
+
+    `few` decides whether the screen is never roomy, roomy on a second try, or roomy at once.
+    """
+    monkeypatch.setattr(screen, "MAY_BE_CROWDED", 0.4)
+    monkeypatch.setattr(search, "FEW_QUERIES", few)
     x, random = X.copy(), np.random.default_rng(0)
-    x[:100] = x[0] + 0.01 * normal(random, 100, 260)
-    x[100:200, :200] = x[100, :200]
+    for start, size in (0, 80), (160, 280):
+        x[start : start + size] = x[start] + 0.01 * normal(random, size, 260)
+        x[start + size : start + 2 * size, :200] = x[start + size, :200]
     against = x[::2] if has_base else None
     flags = {"radius": 1.2, "against": against, "algo": algo, "device": device}
     truth = Truth(x, 1.2, against=against)

@@ -15,7 +15,8 @@ import numpy as np
 
 from knngraph.backends.protocol import Candidates
 from knngraph.data.arrays import Array, column, spans, to_device, to_host
-from knngraph.engine.radius.search import RadiusParams, probe_limits
+from knngraph.engine.radius.params import RadiusParams
+from knngraph.engine.radius.passes import probe_limits
 from knngraph.engine.state import State
 from knngraph.parts.store import Record
 
@@ -36,6 +37,11 @@ were not ranked."""
 LEAST_RANKED, MOST_RANKED, RANKED_QUANTILE = 4, 32, 0.97
 """At first, each query of the search ranks as many lists as sufficed for RANKED_QUANTILE of the
 sample, but no fewer than LEAST_RANKED and no more than MOST_RANKED."""
+DESCRIBED_ROWS = 1000
+"""This many sampled rows are enough to choose the settings that affect only the speed."""
+DENSE_SHARE = 0.03
+"""The base counts as dense if over this share of its rows are within the radius of their centre. A
+row in a list of a thousand then has about as many matches as a first scan keeps."""
 
 
 def calibrate_margin(state: State, search: int, radius: float) -> Record:
@@ -43,7 +49,8 @@ def calibrate_margin(state: State, search: int, radius: float) -> Record:
     index, allowed = state.index, (1 - state.settings.recall) / STRICTNESS
     # If the radius exceeds every list's radius, a margin would skip hardly more lists than the
     # exact search does. So the search is exact.
-    is_wide = state.metric.score_at(radius) > to_host(index.rough_radii).max()
+    score = state.metric.score_at(radius)
+    is_wide = score > to_host(index.rough_radii).max()
     if is_wide or allowed * MOST_STAND_INS < EXPECTED_MISSES:
         return asdict(RadiusParams(radius))
 
@@ -57,9 +64,10 @@ def calibrate_margin(state: State, search: int, radius: float) -> Record:
         if np.mean(~np.isfinite(gaps)) <= allowed / 2:
             margin = float(np.sort(gaps)[int((1 - allowed) * size)])
             probes = (scores <= probe_limits(scores[:, :1], margin)).sum(axis=1)
-            needed = int(np.sort(probes)[int(RANKED_QUANTILE * size)]) + 1
+            needed = int(np.sort(probes)[int(RANKED_QUANTILE * len(probes))]) + 1
             ranked = min(max(needed, LEAST_RANKED), MOST_RANKED)
-            return asdict(RadiusParams(radius, margin, ranked, regional))
+            is_dense = bool(np.mean(scores[:, 0] <= score) > DENSE_SHARE)
+            return asdict(RadiusParams(radius, margin, ranked, regional, is_dense))
     return asdict(RadiusParams(radius))
 
 
@@ -68,8 +76,8 @@ def _gaps(
 ) -> tuple[Array, Array]:
     """Samples `size` rows, and makes a stand-in for each.
 
-    Returns, on the host, the smallest margin that finds each stand-in, and each sampled row's
-    distances to its nearest centres.
+    Returns, on the host, the smallest margin that finds each stand-in, and the distances from
+    the first DESCRIBED_ROWS sampled rows to their nearest centres.
     """
     index, take = state.index, state.base.backend.take
     table, own = index.centre_table(state.queries, regional), state.xp.arange(size, dtype=np.int32)
@@ -84,7 +92,7 @@ def _gaps(
     gaps = _gap_to(state, of_stand_ins, take(index.labels, rows))
     if state.skip_self:  # A pair is found if either of its rows probes the other's list.
         gaps = np.minimum(gaps, _gap_to(state, of_rows, column(of_stand_ins.ids, 0)))
-    return gaps, to_host(of_rows.scores[:, :MOST_RANKED])
+    return gaps, to_host(of_rows.scores[:DESCRIBED_ROWS, :MOST_RANKED])
 
 
 def _stand_ins(
@@ -92,10 +100,9 @@ def _stand_ins(
 ) -> Array:
     index, take = state.index, state.base.backend.take
     lists = np.take_along_axis(nearby, rng.integers(nearby.shape[1], size=(len(nearby), 2)), 1).T
-    positions = np.cumsum(index.sizes)[lists] - 1 - rng.integers(index.sizes[lists])
-    first, second = (
-        take(state.base.x, take(index.lists.rows, to_device(each, state.xp))) for each in positions
-    )
+    offsets = (rng.random(lists.shape) * index.sizes[lists]).astype(np.int64)
+    positions = to_device(np.cumsum(index.sizes)[lists] - 1 - offsets, state.xp)
+    first, second = (take(state.base.x, rows) for rows in take(index.lists.rows, positions))
     directions = _unit(state, first - second)
     if not state.metric.unit_rows:
         return vectors + state.metric.score_at(radius) * directions

@@ -7,8 +7,8 @@ import numpy as np
 from knngraph.data.arrays import Array
 from knngraph.engine.radius import steps
 from knngraph.engine.radius.matches import CopyGroups, Matches
+from knngraph.engine.radius.params import RadiusParams
 from knngraph.engine.radius.recall import Recall
-from knngraph.engine.radius.search import RadiusParams
 from knngraph.engine.radius.selection import name_duplicates, select
 from knngraph.engine.radius.verified import Attempt, VerifiedSearch
 

@@ -24,7 +24,7 @@ class Matches(NamedTuple):
         """`places` is a mask, or an array of positions."""
         # A mask is converted to positions here, or NumPy would repeat that for each array.
         places = np.flatnonzero(places) if places.dtype == np.bool_ else places
-        return Matches(*(values[places] for values in self))
+        return Matches(*(values.take(places) for values in self))
 
     def earlier_first(self, ranks: Array | None = None) -> "Matches":
         """Puts the earlier row of each pair in `rows`, and the later one in `neighbors`.
@@ -33,9 +33,10 @@ class Matches(NamedTuple):
         without `ranks` the lower row number.
         """
         rows, neighbors, distances = self
-        is_kept = rows < neighbors if ranks is None else ranks[rows] < ranks[neighbors]
-        first, second = np.where(is_kept, rows, neighbors), np.where(is_kept, neighbors, rows)
-        return Matches(first, second, distances)
+        is_swapped = rows > neighbors if ranks is None else ranks.take(rows) > ranks.take(neighbors)
+        # Arithmetic is several times quicker than `where` on a mask that has no pattern.
+        shifts = (neighbors - rows) * is_swapped
+        return Matches(rows + shifts, neighbors - shifts, distances)
 
     def keys(self) -> Array:
         """One number for each pair, which sorts by row and then by neighbour."""
@@ -43,14 +44,18 @@ class Matches(NamedTuple):
 
     def unique(self) -> "Matches":
         """Each pair once, and in order."""
-        keys = self.keys()
+        return self.distinct_by(self.keys())
+
+    def distinct_by(self, keys: Array) -> "Matches":
+        """One match for each distinct key, in the order of the keys."""
         order = np.argsort(keys)
-        return self.at(order[np.diff(keys[order], prepend=-1) > 0])
+        return self.at(order.take(run_starts(keys.take(order))))
 
     def nearest(self) -> "Matches":
         """Each row's nearest match, in the order of the rows. Ties go to the lowest neighbour."""
         ordered = self.unique()
-        starts = ordered.first_places()
+        if len(starts := ordered.first_places()) == len(ordered.rows):
+            return ordered
         counts = np.diff(starts, append=len(ordered.rows))
         least = np.minimum.reduceat(ordered.distances, starts)
         best = ordered.at(ordered.distances == least.repeat(counts))
@@ -58,7 +63,14 @@ class Matches(NamedTuple):
 
     def first_places(self) -> Array:
         """Where each row's matches begin. The matches must be sorted by row."""
-        return np.flatnonzero(np.diff(self.rows, prepend=-1))
+        return run_starts(self.rows)
+
+
+def run_starts(values: Array) -> Array:
+    """The positions at which a value differs from the one before it, including position 0."""
+    is_first = np.ones(len(values), np.bool_)
+    np.not_equal(values[1:], values[:-1], out=is_first[1:])
+    return np.flatnonzero(is_first)
 
 
 class CopyGroups:
@@ -72,15 +84,25 @@ class CopyGroups:
         """
         order = np.argsort(originals, kind="stable")
         self.copies, self.originals = copies[order], originals[order]
-        firsts = order[np.diff(self.originals, prepend=-1) > 0]
+        firsts = order[run_starts(self.originals)]
         self.loops = Matches(originals[firsts], originals[firsts], distances[firsts])
         """Each group matched with itself, which stands for the pairs inside it."""
 
     def sizes(self, groups: Array) -> Array:
-        return 1 + self.originals.searchsorted(groups, "right") - self._starts(groups)
+        return self._places(groups)[1]
 
-    def earliest(self, row_ranks: Array) -> tuple[Array, Array]:
-        """For each group, the least rank among its rows, and the row that has it."""
+    def _places(self, groups: Array) -> tuple[Array, Array]:
+        """Where each group's copies start in `copies`, and how many rows the group has in all."""
+        starts = self.originals.searchsorted(groups)
+        return starts, 1 + self.originals.searchsorted(groups, "right") - starts
+
+    def earliest(self, row_ranks: Array) -> tuple[Array, Array | None]:
+        """For each group, the least rank among its rows, and the row that has it.
+
+        The second array is None if that row is always the group's first.
+        """
+        if not (row_ranks[self.copies] < row_ranks[self.originals]).any():
+            return row_ranks, None
         ranks, rows = row_ranks.copy(), np.arange(len(row_ranks), dtype=np.int32)
         np.minimum.at(ranks, self.originals, row_ranks[self.copies])
         is_earliest = row_ranks[self.copies] == ranks[self.originals]
@@ -95,15 +117,11 @@ class CopyGroups:
         """
         if not len(self.copies):
             return matches
-        groups = getattr(matches, side)
-        sizes = self.sizes(groups)
+        starts, sizes = self._places(getattr(matches, side))
         repeated = Matches(*(np.repeat(values, sizes) for values in matches))
         is_copy, firsts = np.ones(len(repeated.rows), np.bool_), np.cumsum(sizes) - sizes
         is_copy[firsts] = False
         places = np.flatnonzero(is_copy)
-        shifts = np.repeat(self._starts(groups) - firsts - 1, sizes - 1)
+        shifts = np.repeat(starts - firsts - 1, sizes - 1)
         getattr(repeated, side)[places] = self.copies[places + shifts]
         return repeated
-
-    def _starts(self, groups: Array) -> Array:
-        return self.originals.searchsorted(groups)

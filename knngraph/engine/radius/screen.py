@@ -7,40 +7,43 @@ A scan of them is a *screen*: it loses no match, and costs a fraction of a scan 
 
 from dataclasses import replace
 
-from knngraph.engine.radius.search import RadiusParams
+from knngraph.engine.radius.params import RadiusParams
 from knngraph.engine.radius.steps import searcher
 from knngraph.engine.sampling import ORDINARY
 from knngraph.engine.state import State
 
 SHARES, COLUMN_STEP = (1 / 4, 1 / 3, 1 / 2), 64
-"""These shares of the columns are tried in turn, each rounded down to a multiple of COLUMN_STEP. A
-screen makes the job pack the lists twice, and a wider one would not save enough to pay for that."""
+"""These shares of the columns are tried in turn, each rounded to a multiple of COLUMN_STEP. A
+screen may make the job pack the lists twice, so one wider than the last share would not pay."""
 SAMPLE, MAY_BE_CROWDED = 256, 0.02
 """Queries that are crowded in the screen (see `search.py`) are scanned twice. So a screen is used
 only if it crowds at most the share MAY_BE_CROWDED of a SAMPLE of the queries."""
 LEAST_QUERIES, LEAST_PRODUCTS = 10_000, {"cpu": 0, "gpu": 3e12}
-"""With fewer queries or fewer multiplications than this, choosing a screen would take about as long
-as it saves."""
+"""With fewer queries, or if comparing every pair takes fewer multiplications than this, choosing a
+screen would take about as long as it saves. The limit is the same for a search that probes few
+lists, because its verification compares a large sample with every row."""
 
 
 def with_screen(state: State, params: RadiusParams) -> RadiusParams:
     """`params` with the narrowest screen that leaves few queries crowded, if there is one."""
-    if not _is_worthwhile(state, params):
+    if not _is_worthwhile(state):
         return params
     queue, d = state.stratum(ORDINARY), state.base.x.shape[1]
     sample = queue[:: len(queue) // SAMPLE + 1].copy()
-    for columns in sorted({int(share * d) // COLUMN_STEP * COLUMN_STEP for share in SHARES} - {0}):
-        screened = replace(params, columns=columns)
+    most_steps = int(SHARES[-1] * d) // COLUMN_STEP
+    for steps in sorted(
+        {min(round(share * d / COLUMN_STEP), most_steps) for share in SHARES} - {0}
+    ):
+        screened = replace(params, columns=steps * COLUMN_STEP)
         if searcher(state, screened).count_crowded(sample) <= MAY_BE_CROWDED * len(sample):
             return screened
     return params
 
 
-def _is_worthwhile(state: State, params: RadiusParams) -> bool:
+def _is_worthwhile(state: State) -> bool:
     """A job in parts gets no screen, because it would still have to load all the columns."""
     if state.metric.inner or not state.plan.whole:
         return False
-    lists, queries, d = state.lists, len(state.queries), state.base.x.shape[1]
-    probed_share = 1 if params.is_exact else params.ranked / len(lists)
-    products = queries * probed_share * len(lists.rows) * d
+    queries = len(state.queries)
+    products = queries * len(state.lists.rows) * state.base.x.shape[1]
     return bool(queries >= LEAST_QUERIES and products >= LEAST_PRODUCTS[state.plan.device])

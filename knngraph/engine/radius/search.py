@@ -11,64 +11,32 @@ Only the queries that are crowded there get a scan of all the columns.
 """
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from knngraph.data.arrays import Array, column, spans, to_device, to_host, true_places
+from knngraph.data.arrays import Array, column, count_true, to_device, to_host, true_places
 from knngraph.data.conversion import FLOAT32_MAX, unfit_error
-from knngraph.engine import skipping
-from knngraph.engine.centres import region_length
 from knngraph.engine.index import Index
 from knngraph.engine.radius.matches import Matches
-from knngraph.engine.search import GROWTH, WIDE_CANDIDATES
+from knngraph.engine.radius.params import RadiusParams
+from knngraph.engine.radius.passes import ENTRY_BYTES, Passes, batches
+from knngraph.engine.search import WIDE_CANDIDATES
 from knngraph.engine.space import ROUNDING, Space
 from knngraph.progress import Progress
 
 CANDIDATES = 32
 """The candidates that a first scan keeps for each query. Few rows have more matches than this,
 since identical rows are left out of the lists."""
-MOST_RANKED = 4096
-"""Ranking more lists than this is slow, so a query that needs more probes every list."""
+FEW_QUERIES, ROOMY_CANDIDATES = 16_384, 128
+"""A screen of at most FEW_QUERIES queries keeps ROOMY_CANDIDATES for each. That costs little, and
+often saves packing the lists again with all their columns."""
+MOST_RETRIED = 1000
+"""If a screen crowds at most this many queries of a larger batch, they are tried again with more
+room. Where more are crowded, listing all their matches would cost `dedup` more than it saves."""
 HINTS = 8
 """A crowded query's *hints* are its best candidates, of which this many are kept. `dedup` uses them
 to guess which crowded rows will be dropped (see `selection.py`)."""
-
-
-@dataclass(frozen=True)
-class RadiusParams:
-    radius: float
-    """The largest distance of a match, in the same units as the distances that a user gets."""
-    margin: float | None = None
-    """A query probes each list whose centre is at most this much farther away than the nearest
-    centre. With None the search is exact."""
-    ranked: int = 0
-    """How many lists a query ranks at first. If all are within the margin, it ranks more."""
-    regional: bool = False
-    """Whether a query ranks only the lists of its region."""
-    columns: int | None = None
-    """How many leading columns the screen scans. With None there is no screen."""
-
-    @property
-    def is_exact(self) -> bool:
-        return self.margin is None
-
-    def exact(self) -> "RadiusParams":
-        return RadiusParams(self.radius, columns=self.columns)
-
-    @property
-    def limit(self) -> np.float32:
-        """Distances are rounded to float32, so the radius is rounded in the same way."""
-        return np.float32(np.clip(self.radius, -FLOAT32_MAX, FLOAT32_MAX))
-
-    @property
-    def largest_distance(self) -> np.float32:
-        """The largest distance that is reported. Rounding may put `limit` just above the radius.
-        The next lower float32 is then used, so that a user's test `distance <= radius` holds in
-        float64."""
-        limit = self.limit
-        return limit if float(limit) <= self.radius else np.nextafter(limit, -np.inf)
 
 
 class Crowded(NamedTuple):
@@ -103,7 +71,7 @@ class RadiusSearch:
         progress = self._progress
         if self._params.columns and len(rows):
             rows, progress = (yield from self._screened(rows)), Progress()
-        for some, probes in self._probed(rows, progress):
+        for some, probes in self._passes(rows, progress).complete():
             yield from self._without_limit(some, probes, CANDIDATES)
 
     def matches_unless_crowded(self, rows: Array) -> tuple[Matches, Crowded]:
@@ -120,48 +88,73 @@ class RadiusSearch:
         return matches, crowded
 
     def count_crowded(self, rows: Array) -> int:
-        """How many of these queries are crowded in the screen."""
-        return len(self._unless_crowded(rows, self._params.columns, Progress())[1].rows)
+        """How many of these queries would be crowded in a screen of every list."""
+        probes = self._index.every_list(len(rows))
+        ids = self._candidates(rows, probes, CANDIDATES, self._params.columns)
+        return count_true(column(ids, -1) >= 0)
 
     def _screened(self, rows: Array) -> Generator[Matches, None, Array]:
         """Yields the matches of queries that are not crowded in the screen. Returns the rest."""
-        crowded = []
-        for some, probes in self._probed(rows, self._progress):
-            for batch in self._batches(len(some), 1, CANDIDATES):
-                matches, full, _ = self._scan(
-                    some[batch], probes[batch], CANDIDATES, self._params.columns
+        crowded, passes = [], self._passes(rows, self._progress)
+        for some, probes in passes.complete():
+            for batch in batches(self._queries, len(some), CANDIDATES):
+                matches, full, _ = self._first_scan(
+                    some[batch], probes[batch], self._params.columns, passes
                 )
                 yield matches
-                crowded += self._at(full, some[batch])
+                crowded.append(full)
         return self._xp.concatenate(crowded)
 
     def _unless_crowded(
         self, rows: Array, columns: int | None, progress: Progress
     ) -> tuple[Matches, Crowded]:
-        found, crowded = list[Matches](), list[Crowded]()
-        is_open = self._xp.ones(len(self._queries), np.bool_)
+        found, crowded, passes = list[Matches](), list[Crowded](), self._passes(rows, progress)
         take, labels = self._backend.take, self._index.labels
 
         def scan(some: Array, probes: Array) -> None:
-            for batch in self._batches(len(some), 1, CANDIDATES):
-                matches, full, hints = self._scan(some[batch], probes[batch], CANDIDATES, columns)
+            for batch in batches(self._queries, len(some), CANDIDATES):
+                matches, full, hints = self._first_scan(some[batch], probes[batch], columns, passes)
                 found.append(matches)
                 if len(full):
-                    full = take(some[batch], full)
                     crowded.append(Crowded(to_host(full), to_host(hints)))
-                    self._backend.put(is_open, full, self._xp.zeros(len(full), np.bool_))
 
-        if self._skip_self:  # A row's own list is known without ranking any.
+        # A row's own list is known without ranking any, and often shows that the row is crowded. A
+        # separate scan of that list pays only if many rows may be crowded. That is not so in a
+        # screen, which was chosen because it crowds few.
+        may_be_dense = self._params.is_dense or self._params.is_exact
+        own_list_first = self._skip_self and may_be_dense and not columns
+        if own_list_first:
             scan(rows, take(labels, rows)[:, None])
-            if crowded:
-                rows = take(rows, true_places(take(is_open, rows)))
-        for some, probes in self._probed(rows, progress, is_open):
-            if self._skip_self and probes.shape[1] <= WIDE_CANDIDATES:
+        for some, probes in passes.so_far():
+            if own_list_first and probes.shape[1] <= WIDE_CANDIDATES:
                 own, lists = take(labels, some), len(self._index.lists)
                 probes = self._backend.first_distinct(probes, own, lists, probes.shape[1])
                 some, probes = self._at(true_places(column(probes, 0) >= 0), some, probes)
             scan(some, probes)
         return Matches.joined(found), Crowded.joined(crowded)
+
+    def _passes(self, rows: Array, progress: Progress) -> Passes:
+        return Passes(self._index, self._queries, rows, self._params, self._ceiling, progress)
+
+    def _first_scan(
+        self, rows: Array, probes: Array, columns: int | None, passes: Passes
+    ) -> tuple[Matches, Array, Array]:
+        """The matches of the queries that are not crowded, the crowded queries, and their hints.
+
+        The crowded queries leave the `passes`. But if a screen of many queries crowds only a few,
+        those get another try in the next pass, and are not returned as crowded yet.
+        """
+        few = min(FEW_QUERIES, self._queries.batch_rows(ENTRY_BYTES * ROOMY_CANDIDATES))
+        keep = ROOMY_CANDIDATES if columns and len(rows) <= few else CANDIDATES
+        matches, full, hints = self._scan(rows, probes, keep, columns)
+        if not len(full):
+            return matches, rows[:0], hints
+        crowded = self._backend.take(rows, full)
+        if columns and len(rows) > few and len(crowded) <= min(few, MOST_RETRIED):
+            passes.repeat(crowded)
+            return matches, crowded[:0], hints[:0]
+        passes.cancel(crowded)
+        return matches, crowded, hints
 
     def refined(self, rows: Array, candidates: Array) -> Matches:
         """The matches among each query's candidates."""
@@ -184,57 +177,12 @@ class RadiusSearch:
             raise unfit_error("large")
         return matches._replace(distances=matches.distances.clip(max=self._params.largest_distance))
 
-    def _probed(
-        self, rows: Array, progress: Progress, is_open: Array | None = None
-    ) -> Iterator[tuple[Array, Array]]:
-        """Yields batches of queries with their probes.
-
-        A query may need more lists than it has ranked. It is then put off to a later pass, which
-        ranks more lists. If the mask `is_open` is given, such a query is also yielded at once, with
-        the probes that it has so far. The caller can clear the query's entry of `is_open` to cancel
-        its later passes.
-        """
-        count = self._first_count(len(rows))
-        while len(rows):
-            waiting = []
-            for batch in self._batches(len(rows), count or len(self._index.lists), CANDIDATES):
-                some = rows[batch]
-                probes, is_complete = self._probes(some, count)
-                if len(short := true_places(~is_complete)):
-                    waiting += self._at(short, some)
-                    if is_open is None:
-                        some, probes = self._at(true_places(is_complete), some, probes)
-                yield some, probes
-                del probes
-                progress.advance(batch.stop - batch.start)
-            rows, progress = self._xp.concatenate(waiting) if waiting else rows[:0], Progress()
-            if is_open is not None and len(rows):
-                [rows] = self._at(true_places(self._backend.take(is_open, rows)), rows)
-            count = min(GROWTH * count, len(self._index.lists))
-            count *= count <= MOST_RANKED
-
-    def _first_count(self, queries: int) -> int:
-        """How many lists each query ranks. With 0 it probes every list."""
-        if not self._params.is_exact:
-            return min(self._params.ranked, len(self._index.lists))
-        if not skipping.is_large(self._index, queries):
-            return 0
-        return min(skipping.first_count(self._index, self._queries), MOST_RANKED)
-
-    def _probes(self, rows: Array, count: int) -> skipping.Reachable:
-        index, queries, params, lists = self._index, self._queries, self._params, self._index.lists
-        if not count:
-            every = self._xp.empty((len(rows), len(lists)), np.int32)
-            every[:] = self._xp.arange(len(lists), dtype=np.int32)
-            return skipping.Reachable(every, self._xp.ones(len(rows), np.bool_))
-        table = index.centre_table(queries, params.regional and count <= region_length(len(lists)))
-        ranked = table.nearest(queries.x, rows, count)
-        if params.margin is None:
-            return skipping.reachable(index, ranked, self._ceilings(len(rows)))
-        limits = probe_limits(column(ranked.scores, 0), params.margin)
-        probes = self._backend.choose_probes(ranked, limits, column(ranked.ids, 0), count)
-        is_complete = (column(ranked.scores, -1) > limits) | (count == len(lists))
-        return skipping.Reachable(probes, is_complete)
+    def _candidates(self, rows: Array, probes: Array, keep: int, columns: int | None) -> Array:
+        packed = self._index.leading(columns)
+        ceilings = self._xp.full(len(rows), self._ceiling, np.float32)
+        return self._backend.scan(
+            self._queries.x, rows, packed, probes, keep, self._metric.inner, ceilings
+        ).ids
 
     def _scan(
         self, rows: Array, probes: Array, keep: int, columns: int | None = None
@@ -246,19 +194,15 @@ class RadiusSearch:
         Returns the matches of the queries that are not crowded, the indices in `rows` of the
         crowded queries, and the hints of the crowded queries.
         """
-        backend, index = self._backend, self._index
-        ids = backend.scan(
-            self._queries.x, rows, index.leading(columns), probes, keep, self._metric.inner,
-            self._ceilings(len(rows)),
-        ).ids  # fmt: skip
-        self.scanned_pairs += index.count_rows(probes)
+        ids = self._candidates(rows, probes, keep, columns)
+        self.scanned_pairs += self._index.count_rows(probes)
         first, is_full = column(ids, 0), column(ids, -1) >= 0
         has_any = first >= 0
         if self._skip_self:
             has_any = (has_any & (first != rows)) | (column(ids, 1) >= 0)
         matches = self.refined(*self._at(true_places(has_any & ~is_full), rows, ids))
         full = true_places(is_full)
-        return matches, full, backend.take(ids, full)[:, :HINTS]
+        return matches, full, self._backend.take(ids, full)[:, :HINTS]
 
     def _without_limit(self, rows: Array, probes: Array, keep: int) -> Iterator[Matches]:
         """Yields all the matches in the probed lists, however many there are.
@@ -266,7 +210,7 @@ class RadiusSearch:
         A crowded query is scanned again with more candidates. If it is still crowded, each of its
         lists is scanned separately. If one list alone crowds it, every row of that list is refined.
         """
-        for batch in self._batches(len(rows), 1, keep):
+        for batch in batches(self._queries, len(rows), keep):
             matches, full, _ = self._scan(rows[batch], probes[batch], keep)
             yield matches
             if not len(full):
@@ -289,7 +233,7 @@ class RadiusSearch:
         ends = np.cumsum(sizes)[probed]
         starts = ends - sizes[probed]
         while len(rows):
-            for batch in self._batches(len(rows), width, width):
+            for batch in batches(self._queries, len(rows), 2 * width):
                 first, end = (to_device(each[batch], xp)[:, None] for each in (starts, ends))
                 # The refine ignores repeats, so the list's last row can fill the last columns.
                 positions = xp.minimum(first + xp.arange(width), end - 1)
@@ -298,18 +242,5 @@ class RadiusSearch:
             has_more = starts + width < ends
             rows, starts, ends = rows[has_more], starts[has_more] + width, ends[has_more]
 
-    def _batches(self, count: int, probes: int, keep: int) -> list[slice]:
-        batches = -(-count // max(1, self._queries.batch_rows(24 * (probes + keep))))
-        return list(spans(count, -(-count // max(1, batches))))
-
-    def _ceilings(self, count: int) -> Array:
-        return self._xp.full(count, self._ceiling, np.float32)
-
     def _at(self, places: Array, *tables: Array) -> list[Array]:
         return [self._backend.take(table, places) for table in tables]
-
-
-def probe_limits(nearest: Array, margin: float) -> Array:
-    """How far away a probed centre may be, given each query's distance from the nearest."""
-    with np.errstate(over="ignore"):
-        return (nearest + min(margin, FLOAT32_MAX)) * (1 + ROUNDING)

@@ -18,10 +18,12 @@ import itertools
 from dataclasses import replace
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from knngraph.data.arrays import Array, count_true, spans, to_device, to_host
 from knngraph.engine.radius.matches import CopyGroups, Matches
-from knngraph.engine.radius.search import Crowded, RadiusParams
+from knngraph.engine.radius.params import RadiusParams
+from knngraph.engine.radius.search import Crowded
 from knngraph.engine.radius.steps import matches_of
 from knngraph.engine.state import State
 
@@ -56,7 +58,7 @@ def select(
     for turn in itertools.count():
         matches = _in_order([known, searched], ranks) if turn else known
         keep = keep_in_order(len(ranks), matches.rows, matches.neighbors)
-        pending = np.flatnonzero(keep[crowded.rows] & ~is_searched[crowded.rows])
+        pending = np.flatnonzero((keep & ~is_searched).take(crowded.rows))
         if not len(pending):
             break
         # A match between two dropped rows decides nothing, and would only take memory.
@@ -84,13 +86,13 @@ def select(
         new = matches_of(state, rows, own)
         searched, is_searched[rows] = Matches.joined([searched, new]), True
         matches_a_row = 1 + len(new.rows) / len(rows)
-    return keep, matches.at(keep[matches.rows] | keep[matches.neighbors])
+    return keep, matches.at(keep.take(matches.rows) | keep.take(matches.neighbors))
 
 
 def _in_order(parts: list[Matches], ranks: Array) -> Matches:
-    """The sort need not be stable, because the order of one row's matches does not matter."""
+    """Each pair once, sorted by the rank of its earlier row."""
     matches = Matches.joined(parts).earlier_first(ranks)
-    return matches.at(np.argsort(ranks[matches.rows]))
+    return matches.distinct_by(matches._replace(rows=ranks.take(matches.rows)).keys())
 
 
 def _without_hinted(crowded: Crowded, pending: Array, ranks: Array) -> Array:
@@ -99,12 +101,12 @@ def _without_hinted(crowded: Crowded, pending: Array, ranks: Array) -> Array:
     The earlier row is likely to drop such a row. If it does not, the row is pending again in the
     next round.
     """
-    rows, pending_ranks = crowded.rows[pending], np.full(len(ranks), len(ranks), np.int32)
-    pending_ranks[rows] = own_ranks = ranks[rows]
+    rows, pending_ranks = crowded.rows.take(pending), np.full(len(ranks), len(ranks), np.int32)
+    pending_ranks[rows] = own_ranks = ranks.take(rows)
     for hints in crowded.hints.T:
-        is_left = pending_ranks[hints[pending]] >= own_ranks
-        pending, own_ranks = pending[is_left], own_ranks[is_left]
-    return crowded.rows[pending]
+        is_left = pending_ranks.take(hints[pending]) >= own_ranks
+        pending, own_ranks = pending.compress(is_left), own_ranks.compress(is_left)
+    return crowded.rows.take(pending)
 
 
 def _without_near_rows(state: State, rows: Array, ranks: Array, params: RadiusParams) -> Array:
@@ -113,10 +115,12 @@ def _without_near_rows(state: State, rows: Array, ranks: Array, params: RadiusPa
     while 1 < len(rows) <= WORTH_REPEATING * before:
         before, distances = len(rows), []
         width = min(max(WINDOW_PAIRS // before, LEAST_WINDOW), MOST_WINDOW, before)
+        own_ranks, margins = ranks.take(rows), (width // 2, (width - 1) // 2)
+        windows, their_ranks = (
+            sliding_window_view(np.pad(each, margins, "wrap"), width) for each in (rows, own_ranks)
+        )
         for batch in spans(before, base.batch_rows(32 * width)):
-            places = np.arange(batch.start, batch.stop)[:, None] + np.arange(width) - width // 2
-            beside = rows.take(places, mode="wrap")
-            beside[ranks[beside] >= ranks[rows[batch], None]] = -1
+            beside = np.where(their_ranks[batch] < own_ranks[batch, None], windows[batch], -1)
             some, beside = to_device(rows[batch], state.xp), to_device(beside, state.xp)
             nearest = base.nearest_of(some, beside, 1)
             distances.append(to_host(nearest.distances)[:, 0])
@@ -138,16 +142,18 @@ def _unsettled(
 
 
 def name_duplicates(
-    keep: Array, matches: Matches, groups: CopyGroups, row_ranks: Array, earliest: Array
+    keep: Array, matches: Matches, groups: CopyGroups, row_ranks: Array, earliest: Array | None
 ) -> Matches:
     """Each dropped row, with the nearest earlier kept row that matches it.
 
-    `keep` and `matches` come from `select`. `earliest` gives each group's earliest row.
+    `keep` and `matches` come from `select`. `earliest` comes from `CopyGroups.earliest`.
     """
     # Each pair counts in both directions. Suppose that A is dropped, B is kept, and a copy of A
     # comes after B. The copy's nearest kept row may be B, although the pair is stored as (A, B).
     flipped = Matches(matches.neighbors, matches.rows, matches.distances)
     either = [flipped, matches, groups.loops] if len(groups.copies) else [flipped]
-    to_kept = Matches.joined(each.at(keep[each.neighbors]) for each in either)
-    to_kept = groups.with_all_rows(to_kept._replace(neighbors=earliest[to_kept.neighbors]), "rows")
-    return to_kept.at(row_ranks[to_kept.neighbors] < row_ranks[to_kept.rows]).nearest()
+    to_kept = Matches.joined(each.at(keep.take(each.neighbors)) for each in either)
+    if earliest is not None:
+        to_kept = to_kept._replace(neighbors=earliest[to_kept.neighbors])
+    to_kept = groups.with_all_rows(to_kept, "rows")
+    return to_kept.at(row_ranks.take(to_kept.neighbors) < row_ranks.take(to_kept.rows)).nearest()

@@ -7,7 +7,8 @@ import numpy as np
 from knngraph.data.arrays import Array, to_device, to_host, true_places
 from knngraph.data.conversion import FLOAT32_MAX
 from knngraph.engine.radius.matches import CopyGroups, Matches
-from knngraph.engine.radius.search import Crowded, RadiusParams, RadiusSearch
+from knngraph.engine.radius.params import RadiusParams
+from knngraph.engine.radius.search import Crowded, RadiusSearch
 from knngraph.engine.sampling import COPIES
 from knngraph.engine.state import State
 from knngraph.errors import InputError

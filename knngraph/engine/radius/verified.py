@@ -16,10 +16,11 @@ from knngraph.engine.prepare import prepare
 from knngraph.engine.queue import queue_queries
 from knngraph.engine.radius import steps
 from knngraph.engine.radius.calibrate import calibrate_margin
-from knngraph.engine.radius.matches import Matches
+from knngraph.engine.radius.matches import Matches, run_starts
+from knngraph.engine.radius.params import RadiusParams
 from knngraph.engine.radius.recall import EXACT, Recall, cheap_queries, sample_size
 from knngraph.engine.radius.screen import with_screen
-from knngraph.engine.radius.search import Crowded, RadiusParams
+from knngraph.engine.radius.search import Crowded
 from knngraph.engine.sampling import COPIES, MOST_VERIFICATIONS
 from knngraph.engine.state import BASE, QUERIES, queries_name
 from knngraph.parts.runner import Runner
@@ -30,6 +31,8 @@ Result = TypeVar("Result")
 WIDENING, LEAST_MARGIN = 2, 1 / 16
 """If a search misses its target, the margin is multiplied by WIDENING. The new margin is at least
 LEAST_MARGIN times the radius, so that a margin of 0 grows too."""
+OVERDRAW = 1.25
+"""A sample first draws this many times the rows that it needs. Some are repeats or not marked."""
 
 
 class Attempt(NamedTuple, Generic[Result]):
@@ -71,12 +74,14 @@ class VerifiedSearch:
     def draw(self, mask: Array, most: int) -> Array:
         """A sorted sample of the rows that `mask` marks, independent of every earlier sample."""
         rng = np.random.default_rng([self.run.settings.seed, next(self._numbers)])
-        # Nearly all the rows are marked, so it is quicker to list the others and step over them.
-        others = np.flatnonzero(~mask)
-        marked = len(mask) - len(others)
-        places = np.sort(rng.choice(marked, min(most, marked), replace=False))
-        skipped = (others - np.arange(len(others))).searchsorted(places, "right")
-        return (places + skipped).astype(np.int32)
+        # Nearly all the rows are usually marked, so it is quicker to draw from all of them and drop
+        # the others than to list the marked ones first.
+        drawn = np.sort(rng.integers(len(mask), size=int(OVERDRAW * min(most, len(mask)))))
+        drawn = drawn[run_starts(drawn)]
+        eligible = drawn[mask[drawn]]
+        if len(eligible) < most:
+            eligible = np.flatnonzero(mask)
+        return np.sort(rng.choice(eligible, min(most, len(eligible)), False)).astype(np.int32)
 
     def calibrate(self, radius: float) -> RadiusParams:
         run, params = self.run, RadiusParams(radius)
