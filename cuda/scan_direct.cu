@@ -3,7 +3,8 @@
 // wave.cuh.
 //
 // If the items are too few to fill the GPU, `sharing` blocks take each item, and each of them scans
-// its own part of the list. The grid then has blocks for all the items, so none draws a second one.
+// its own part of the list. Every item then has its blocks from the start, so no block draws a
+// second item.
 #include "common.cuh"
 #include "faint.cuh"
 #include "wave.cuh"

@@ -35,8 +35,9 @@ class Rounds(NamedTuple):
 USUAL = Rounds(seeding=2, averaging=2)
 """Further rounds would cost more time than they save in the search."""
 QUICK = Rounds(seeding=1, averaging=2)
-"""For a search that probes few lists, and so gains little from better seeds. With only one round of
-averaging, it would scan several times as many rows of data that has many small clusters."""
+"""For a search that probes few lists, and so gains little from better seeds. It still needs the
+second round of averaging. Without that, it scans several times as many rows if the data has many
+small clusters."""
 ROUGH = Rounds(seeding=1, averaging=1)
 """For centres that only have to lie near their rows."""
 

@@ -38,7 +38,8 @@ class Space:
     """Under cosine, marks the rows that were zero, and under correlation those that were constant.
     None under other metrics, or if neither the base nor the queries have such a row."""
     drawn_from: "Space | None" = field(default=None, kw_only=True)
-    """If these vectors are a sample of another space, that space."""
+    """If these vectors are a sample of another space, that space. The sample reuses its `middle`
+    and its `shuffles`."""
 
     def __len__(self) -> int:
         return len(self.x)

@@ -37,8 +37,8 @@ class Input:
     shape: tuple[int, int]
     dtype: np.dtype[np.generic]
     fingerprint: str | None
-    """The input's `quick_fingerprint`, by which a worker or a resumed job recognises it. A job that
-    keeps no files needs none. A graph stores `Workspace.fingerprint` instead."""
+    """The input's `quick_fingerprint`, by which a worker or a resumed job recognises it. It is None
+    if the job keeps no files. A graph stores `Workspace.fingerprint` instead."""
     path: Path | None
     files: tuple[Path, ...]
     selection: Selection

@@ -34,8 +34,8 @@ GROWTH = 4
 """Each wave multiplies the number of lists scanned so far by at least this. The later lists are
 farther away, so even a large wave seldom adds more candidates than a buffer can hold."""
 LONGEST_SINGLE_WAVE = 1.5
-"""The first wave grows by up to this factor if it then covers all the probes. A second wave for the
-few that remain would cost more than its tighter bound saves."""
+"""If a first wave this many times as wide would cover all the probes, the scan uses a single wave.
+A second wave for the few remaining probes would cost more than its tighter bound saves."""
 
 
 def scan(

@@ -38,10 +38,12 @@ LEAST_RANKED, MOST_RANKED, RANKED_QUANTILE = 4, 32, 0.97
 """At first, each query of the search ranks as many lists as sufficed for RANKED_QUANTILE of the
 sample, but no fewer than LEAST_RANKED and no more than MOST_RANKED."""
 DESCRIBED_ROWS = 1000
-"""This many sampled rows are enough to choose the settings that affect only the speed."""
+"""This many sampled rows are enough to choose `ranked` and `is_dense`, which affect only the
+speed."""
 DENSE_SHARE = 0.03
-"""The base counts as dense if over this share of its rows are within the radius of their centre. A
-row in a list of a thousand then has about as many matches as a first scan keeps."""
+"""The base counts as dense if over this share of its rows are within the radius of their centre. If
+a row matches that share of a list of 1,000 rows, it has 30 matches, which nearly fill a scan's 32
+places."""
 
 
 def calibrate_margin(state: State, search: int, radius: float) -> Record:

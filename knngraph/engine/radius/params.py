@@ -12,8 +12,8 @@ class RadiusParams:
     radius: float
     """The largest distance of a match, in the same units as the distances that a user gets."""
     margin: float | None = None
-    """A query probes each list whose centre is at most this much farther away than the nearest
-    centre. With None the search is exact."""
+    """A query probes its own list, and each list whose centre is at most this much farther away
+    than the nearest centre. With None the search is exact."""
     ranked: int = 0
     """How many lists a query ranks at first. If all are within the margin, it ranks more."""
     regional: bool = False

@@ -1,8 +1,8 @@
 """Chooses the lists that each query probes in a search within a radius.
 
-A query ranks its nearest lists, and probes those that may hold a match. If the last of them still
-may, the query's probes are not *complete*. It then takes part in a further *pass*, which ranks more
-lists.
+A query ranks its nearest lists, and probes those that may hold a match. If even the farthest
+ranked list may hold a match, an unranked one may too. The query's probes are then not *complete*,
+and it takes part in a further *pass*, which ranks more lists.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,8 @@ from knngraph.engine.space import ROUNDING, Space
 from knngraph.progress import Progress
 
 QUICKLY_RANKED = 256
-"""If few queries are left, they rank up to this many lists at once, which usually saves a pass."""
+"""A later pass may rank up to this many lists for each query, if its tables are then no larger than
+those of the pass before. That usually saves a further pass."""
 MOST_RANKED = 4096
 """Ranking more lists than this is slow, so a query that needs more probes every list."""
 ENTRY_BYTES, SPARE_ENTRIES = 24, 32
@@ -50,7 +51,7 @@ class Passes:
         self._may_have_left = True
 
     def complete(self) -> Iterator[tuple[Array, Array]]:
-        """Yields batches of queries with their probes, but only once those are complete."""
+        """Yields the queries whose probes are complete, in batches, with those probes."""
         take = self._backend.take
         for rows, (probes, is_complete) in self._batches():
             if len(done := true_places(is_complete)) < len(rows):
@@ -70,12 +71,12 @@ class Passes:
                 found = self._probes(some := rows[batch], count)
                 self._backend.put(self._is_pending, some, ~found.is_complete)
                 yield some, found
-                del found
                 progress.advance(len(some))
             entries, rows, progress = count * len(rows), self._pending(rows), Progress()
             affordable = min(entries // max(len(rows), 1), QUICKLY_RANKED)
             count = min(max(GROWTH * count, affordable), lists)
-            count *= count <= MOST_RANKED
+            if count > MOST_RANKED:
+                count = 0  # The queries rank no list, and probe them all.
 
     def _pending(self, rows: Array) -> Array:
         take = self._backend.take
@@ -106,7 +107,7 @@ class Passes:
 
 
 def batches(queries: Space, count: int, entries: int) -> list[slice]:
-    """Cuts `count` queries into equal batches, if each query has this many entries in tables."""
+    """Cuts `count` queries into equal batches that fit in memory. Each needs `entries` entries."""
     number = -(-count // max(1, queries.batch_rows(ENTRY_BYTES * entries)))
     return list(spans(count, -(-count // max(1, number))))
 

@@ -13,14 +13,15 @@ from knngraph.engine.sampling import ORDINARY
 from knngraph.engine.state import State
 
 SHARES, COLUMN_STEP = (1 / 4, 1 / 3, 1 / 2), 64
-"""These shares of the columns are tried in turn, each rounded to a multiple of COLUMN_STEP. A
-screen may make the job pack the lists twice, so one wider than the last share would not pay."""
+"""These shares of the columns are tried in turn, each rounded to the nearest multiple of
+COLUMN_STEP. No screen is wider than the last share, because it would not repay packing the lists
+twice."""
 SAMPLE, MAY_BE_CROWDED = 256, 0.02
 """Queries that are crowded in the screen (see `search.py`) are scanned twice. So a screen is used
 only if it crowds at most the share MAY_BE_CROWDED of a SAMPLE of the queries."""
 LEAST_QUERIES, LEAST_PRODUCTS = 10_000, {"cpu": 0, "gpu": 3e12}
 """With fewer queries, or if comparing every pair takes fewer multiplications than this, choosing a
-screen would take about as long as it saves. The limit is the same for a search that probes few
+screen would take about as long as it saves. All pairs are counted even if the search probes few
 lists, because its verification compares a large sample with every row."""
 
 

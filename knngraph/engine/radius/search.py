@@ -29,11 +29,12 @@ CANDIDATES = 32
 """The candidates that a first scan keeps for each query. Few rows have more matches than this,
 since identical rows are left out of the lists."""
 FEW_QUERIES, ROOMY_CANDIDATES = 16_384, 128
-"""A screen of at most FEW_QUERIES queries keeps ROOMY_CANDIDATES for each. That costs little, and
-often saves packing the lists again with all their columns."""
+"""A screen of at most FEW_QUERIES queries keeps ROOMY_CANDIDATES for each instead. That costs
+little. If no query is then crowded, the lists need not be packed again with all their columns."""
 MOST_RETRIED = 1000
 """If a screen crowds at most this many queries of a larger batch, they are tried again with more
-room. Where more are crowded, listing all their matches would cost `dedup` more than it saves."""
+room. More crowded queries suggest large groups of near-duplicates, which `dedup` handles faster
+without listing all their matches."""
 HINTS = 8
 """A crowded query's *hints* are its best candidates, of which this many are kept. `dedup` uses them
 to guess which crowded rows will be dropped (see `selection.py`)."""
@@ -119,8 +120,8 @@ class RadiusSearch:
                     crowded.append(Crowded(to_host(full), to_host(hints)))
 
         # A row's own list is known without ranking any, and often shows that the row is crowded. A
-        # separate scan of that list pays only if many rows may be crowded. That is not so in a
-        # screen, which was chosen because it crowds few.
+        # separate scan of that list pays only if many rows may be crowded. A screen skips this
+        # scan, because a screen is used only if it crowds few rows.
         may_be_dense = self._params.is_dense or self._params.is_exact
         own_list_first = self._skip_self and may_be_dense and not columns
         if own_list_first:

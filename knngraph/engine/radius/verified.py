@@ -32,7 +32,8 @@ WIDENING, LEAST_MARGIN = 2, 1 / 16
 """If a search misses its target, the margin is multiplied by WIDENING. The new margin is at least
 LEAST_MARGIN times the radius, so that a margin of 0 grows too."""
 OVERDRAW = 1.25
-"""A sample first draws this many times the rows that it needs. Some are repeats or not marked."""
+"""`draw` picks this many times the rows that it needs, because it then drops repeats and rows
+outside the mask."""
 
 
 class Attempt(NamedTuple, Generic[Result]):
