@@ -183,6 +183,9 @@ def main(
     """Print the named tables, by default all, as Markdown."""
     lab = Lab(Meter(device), most_rows, sources, repeats)
     for name in parts or PARTS:
+        # Data that was cut from an earlier table's cached block would keep that whole block in the
+        # pool. The job could then use the rest of it without its memory being counted.
+        lab.meter.release_unused()
         table = markdown(list(PARTS[name](lab)))
         click.echo(f"## {name}\n\n{PARTS[name].__doc__} {lab.meter.hardware}.\n\n{table}")
 

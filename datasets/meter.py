@@ -36,15 +36,18 @@ class Meter:
         self._synchronize()
         return result, time.perf_counter() - start
 
+    def release_unused(self) -> None:
+        gc.collect()
+        if self.device == "gpu":
+            self.xp.get_default_memory_pool().free_all_blocks()
+
     def watched(self, work: Callable[[], Result]) -> tuple[Result, int]:
         """The result of `work`, and the peak growth of the memory in use, in bytes.
 
         The figure comes from the operating system or the GPU's driver. So it covers every
         allocator, including the memory that an allocator holds in reserve.
         """
-        gc.collect()
-        if self.device == "gpu":
-            self.xp.get_default_memory_pool().free_all_blocks()
+        self.release_unused()
         before, done = self._bytes_in_use(), Event()
 
         def watch() -> int:
