@@ -226,8 +226,8 @@ scan(const Wave wave, const real* centres, const real* radii, const i64* tile_st
       const int first = tile * TILE;
       float acc[64];
       int stage = 0;
-      // Unrolling lets the compiler keep the ring's state in uniform registers. Over more chunks,
-      // that would make the code much longer for little gain.
+      // Unrolling lets the compiler keep the ring's state in uniform registers. A loop over more
+      // chunks is not unrolled, to keep the code short.
 #pragma unroll(CHUNKS <= 2 ? CHUNKS : 1)
       for (int chunk = 0; chunk < CHUNKS; chunk++) {
         const int previous = stage;

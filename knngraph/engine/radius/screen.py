@@ -32,9 +32,8 @@ def with_screen(state: State, params: RadiusParams) -> RadiusParams:
     queue, d = state.stratum(ORDINARY), state.base.x.shape[1]
     sample = queue[:: len(queue) // SAMPLE + 1].copy()
     most_steps = int(SHARES[-1] * d) // COLUMN_STEP
-    for steps in sorted(
-        {min(round(share * d / COLUMN_STEP), most_steps) for share in SHARES} - {0}
-    ):
+    choices = {min(round(share * d / COLUMN_STEP), most_steps) for share in SHARES}
+    for steps in sorted(choices - {0}):
         screened = replace(params, columns=steps * COLUMN_STEP)
         if searcher(state, screened).count_crowded(sample) <= MAY_BE_CROWDED * len(sample):
             return screened
