@@ -63,7 +63,7 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
 
     is_equal = xp.empty(len(surplus), np.bool_)  # Different rows can have the same hash.
     for batch in spans(len(surplus), space.batch_rows(32)):
-        is_equal[batch] = space.distances_between(surplus[batch], originals[batch]) == 0
+        is_equal[batch] = space.distances_between(surplus[batch], space.x, originals[batch]) == 0
     if not len(confirmed := true_places(is_equal)):
         return None
     if len(confirmed) < len(surplus):

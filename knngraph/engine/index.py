@@ -13,7 +13,6 @@ import numpy as np
 
 from knngraph.backends.protocol import Candidates, Codes, Lists, PackedLists
 from knngraph.data.arrays import Array, column, spans, to_device, to_host
-from knngraph.data.metrics import EUCLIDEAN
 from knngraph.engine.centres import CentreTable, RegionalTable, regional_table
 from knngraph.engine.params import SearchParams
 from knngraph.engine.space import TIE, Space
@@ -91,14 +90,13 @@ class Index:
     def radii(self) -> Array:
         """The length of each list's longest residual, computed in full precision."""
         base, lists, starts = self.base, self.lists, to_host(self.lists.starts)
-        radii = np.zeros(len(lists), np.float32)
+        take, radii = base.backend.take, np.zeros(len(lists), np.float32)
         for batch in spans(len(lists.rows), base.batch_rows(32)):
             rows = lists.rows[batch]
-            own = base.backend.take(self.labels, rows)[:, None]
-            found = base.backend.refine(base.x, rows, lists.centres, own, 1, EUCLIDEAN, False)
+            lengths = base.distances_between(rows, lists.centres, take(self.labels, rows))
             first, end = starts.searchsorted([batch.start + 1, batch.stop])
             cuts = np.maximum(starts[first - 1 : end] - batch.start, 0)
-            longest = np.maximum.reduceat(to_host(found.distances)[:, 0], cuts)
+            longest = np.maximum.reduceat(to_host(lengths), cuts)
             radii[first - 1 : end] = np.maximum(radii[first - 1 : end], longest)
         return to_device(radii, base.xp)
 

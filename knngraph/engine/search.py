@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knngraph.backends.protocol import Backend, Candidates, PackedLists, Refined
-from knngraph.data.arrays import Array, column, count_true, spans, true_places
+from knngraph.data.arrays import Array, column, count_true, true_places
 from knngraph.engine import skipping
 from knngraph.engine.index import Index
 from knngraph.engine.params import SearchParams
@@ -235,8 +235,7 @@ class Search:
         row_bytes = 16 * probes + 8 * (params.candidates + self.k)
         # Under the inner product, `Index.ranked` copies the queries.
         row_bytes += 3 * self.queries.row_bytes * self.metric.inner
-        batches = -(-count // max(1, self.queries.batch_rows(row_bytes)))
-        return list(spans(count, -(-count // max(1, batches))))
+        return self.queries.equal_batches(count, row_bytes)
 
     def _attempt(
         self, rows: Array, probes: Array, params: SearchParams, table: Answers, places: Array,

@@ -8,7 +8,7 @@ import numpy as np
 
 from knngraph.backends.paged.backend import PagedBackend
 from knngraph.backends.protocol import Backend, Lists, Refined
-from knngraph.data.arrays import Array, to_device, to_host
+from knngraph.data.arrays import Array, spans, to_device, to_host
 from knngraph.data.metrics import EUCLIDEAN, Metric
 
 TIE = 1e-6
@@ -88,19 +88,28 @@ class Space:
         """How many rows to work on at a time, if each needs `bytes_per_row` bytes."""
         return self._batch_bytes // bytes_per_row
 
+    def equal_batches(self, count: int, bytes_per_row: int) -> list[slice]:
+        """Cuts `count` rows into as few batches as fit in memory, all about equally long."""
+        batches = -(-count // max(1, self.batch_rows(bytes_per_row)))
+        return list(spans(count, -(-count // max(1, batches))))
+
     def nearest_of(self, rows: Array, candidates: Array, k: int) -> Refined:
         """For each of `rows`, the k nearest of its candidates, without the row itself."""
         return self.backend.refine(self.x, rows, self.x, candidates, k, self.metric, skip_own=True)
 
-    def distances_between(self, rows: Array, others: Array) -> Array:
-        """The Euclidean distance from `rows[i]` to `others[i]`. It is 0 only for equal vectors."""
-        found = self.backend.refine(self.x, rows, self.x, others[:, None], 1, EUCLIDEAN, False)
+    def distances_between(
+        self, rows: Array, points: Array, chosen: Array, metric: Metric = EUCLIDEAN
+    ) -> Array:
+        """The distance from `rows[i]` to `points[chosen[i]]`.
+
+        A Euclidean distance is 0 only for equal vectors.
+        """
+        found = self.backend.refine(self.x, rows, points, chosen[:, None], 1, metric, False)
         return found.distances[:, 0]
 
     def distances_to(self, point: Array, rows: Array, metric: Metric) -> Array:
         """The distance from each of `rows` to `point`, which is a matrix of one row."""
-        only = self.xp.zeros((len(rows), 1), np.int32)
-        return self.backend.refine(self.x, rows, point, only, 1, metric, False).distances[:, 0]
+        return self.distances_between(rows, point, self.xp.zeros(len(rows), np.int32), metric)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from knngraph.data.arrays import Array, column, spans, true_places
+from knngraph.data.arrays import Array, column, true_places
 from knngraph.data.conversion import FLOAT32_MAX
 from knngraph.engine import skipping
 from knngraph.engine.centres import region_length
@@ -39,7 +39,7 @@ class Passes:
         self._ceiling, self._progress = ceiling, progress
         self._backend, self._xp = index.base.backend, queries.xp
         self._is_pending = self._xp.full(len(queries), True)
-        self._may_have_left = False
+        self._has_cancelled = False
 
     def repeat(self, rows: Array) -> None:
         """Include these queries in the next pass, even if their probes were complete."""
@@ -48,7 +48,7 @@ class Passes:
     def cancel(self, rows: Array) -> None:
         """Leave these queries out of all further passes."""
         self._backend.put(self._is_pending, rows, self._xp.zeros(len(rows), np.bool_))
-        self._may_have_left = True
+        self._has_cancelled = True
 
     def complete(self) -> Iterator[tuple[Array, Array]]:
         """Yields the queries whose probes are complete, in batches, with those probes."""
@@ -63,7 +63,7 @@ class Passes:
         return ((rows, found.probes) for rows, found in self._batches())
 
     def _batches(self) -> Iterator[tuple[Array, skipping.Reachable]]:
-        rows = self._pending(self._rows) if self._may_have_left else self._rows
+        rows = self._pending(self._rows) if self._has_cancelled else self._rows
         lists, progress = len(self._index.lists), self._progress
         count = self._first_count(len(rows))
         while len(rows):
@@ -108,8 +108,7 @@ class Passes:
 
 def batches(queries: Space, count: int, entries: int) -> list[slice]:
     """Cuts `count` queries into equal batches that fit in memory. Each needs `entries` entries."""
-    number = -(-count // max(1, queries.batch_rows(ENTRY_BYTES * entries)))
-    return list(spans(count, -(-count // max(1, number))))
+    return queries.equal_batches(count, ENTRY_BYTES * entries)
 
 
 def probe_limits(nearest: Array, margin: float) -> Array:

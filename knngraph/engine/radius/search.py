@@ -78,8 +78,8 @@ class RadiusSearch:
     def matches_unless_crowded(self, rows: Array) -> tuple[Matches, Crowded]:
         """The crowded queries, and all the matches of the others. A match may be listed twice.
 
-        A query is not scanned any further once it proves to be crowded. So a huge group of
-        near-duplicates costs little more than the same number of ordinary rows.
+        A query is not scanned any further once it proves to be crowded. So the pairs within a huge
+        group of near-duplicates are never all listed.
         """
         matches, crowded = self._unless_crowded(rows, self._params.columns, self._progress)
         if self._params.columns and len(crowded.rows):
