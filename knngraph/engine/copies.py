@@ -1,4 +1,4 @@
-"""Finds rows that are equal: within the base, and between the queries and the base.
+"""Finds rows that are equal: within the base, within the queries, and between the two.
 
 No query needs more than k copies of a row. A search graph needs only one copy, and so does a search
 within a radius. Any further copies are called *surplus*. They would only lengthen the lists, so
@@ -11,21 +11,25 @@ import numpy as np
 
 from knngraph.data.arrays import Array, count_true, spans, true_places
 from knngraph.engine.prepare import row_hashes
+from knngraph.engine.sampling import LEAST_SAMPLE
 from knngraph.engine.space import Space
 from knngraph.engine.state import BASE, QUERIES, State
 from knngraph.parts.store import Record
 from knngraph.settings import LEAST_SEARCH_DEGREE
 
+FEW_REPEATS = 16
+"""A query that repeats at most this often is not worth a search of its own."""
+
 
 class Copies(NamedTuple):
     kept: Array
-    """The rows that go into the index, in ascending order."""
+    """The rows that are not surplus, in ascending order."""
     surplus: Array
     """The other rows. Equal rows are next to each other."""
     originals: Array
     """For each surplus row, the first row that equals it."""
-    repeats: int
-    """How many rows, kept or surplus, have the same hash as an earlier row."""
+    repeats: int = 0
+    """From `find_copies`: how many rows, kept or surplus, have the same hash as an earlier row."""
 
 
 def set_copies_aside(state: State) -> Record:
@@ -46,9 +50,7 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
 
     `allowed` is doubled until at least `least_kept` rows are kept in all.
     """
-    xp, take = space.xp, space.backend.take
-    order = xp.argsort(hashes, kind="stable")
-    hashes = take(hashes, order)
+    take, (order, hashes) = space.backend.take, _sorted(space, hashes)
     # A row is surplus if the row `allowed` places before it has the same hash.
     before = true_places(hashes[allowed:] == hashes[:-allowed])
     while len(before) and len(space) - len(before) < least_kept:
@@ -57,11 +59,38 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
     if not len(before):
         return None
     repeats = len(before) if allowed == 1 else count_true(hashes[1:] == hashes[:-1])
-    group_starts = xp.searchsorted(hashes, take(hashes, before))
-    surplus = take(order[allowed:], before).astype(np.int32)
-    originals = take(order, group_starts).astype(np.int32)
+    group_starts = space.xp.searchsorted(hashes, take(hashes, before))
+    copies = _confirmed(space, take(order[allowed:], before), take(order, group_starts))
+    return copies and copies._replace(repeats=repeats)
 
-    is_equal = xp.empty(len(surplus), np.bool_)  # Different rows can have the same hash.
+
+def find_frequent(queries: Space, hashes: Array) -> Copies | None:
+    """Makes every copy of a frequent query surplus. Returns None if no query is frequent.
+
+    A query is frequent if a sample is likely to hold it more than once. If such a query were hard,
+    the calibration would give all the queries the probes that it needs.
+    """
+    xp, take, (order, hashes) = queries.xp, queries.backend.take, _sorted(queries, hashes)
+    most = max(len(queries) // LEAST_SAMPLE, FEW_REPEATS)
+    if not count_true(hashes[most:] == hashes[:-most]):
+        return None
+    starts, ends = (xp.searchsorted(hashes, hashes, side) for side in ("left", "right"))
+    # A search needs at least one ordinary query, so the last one is kept if no other would be.
+    places = true_places(ends - starts > most)[: len(queries) - 1]
+    return _confirmed(queries, take(order, places), take(order, take(starts, places)))
+
+
+def _sorted(space: Space, hashes: Array) -> tuple[Array, Array]:
+    """The rows in the order of their hashes, and those hashes."""
+    order = space.xp.argsort(hashes, kind="stable")
+    return order, space.backend.take(hashes, order)
+
+
+def _confirmed(space: Space, surplus: Array, originals: Array) -> Copies | None:
+    """Keeps any row that differs from its original, since different rows can have the same hash."""
+    xp, take = space.xp, space.backend.take
+    surplus, originals = surplus.astype(np.int32), originals.astype(np.int32)
+    is_equal = xp.empty(len(surplus), np.bool_)
     for batch in spans(len(surplus), space.batch_rows(32)):
         is_equal[batch] = space.distances_between(surplus[batch], space.x, originals[batch]) == 0
     if not len(confirmed := true_places(is_equal)):
@@ -70,14 +99,13 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
         surplus, originals = take(surplus, confirmed), take(originals, confirmed)
     is_kept = xp.ones(len(space), np.bool_)
     space.backend.put(is_kept, surplus, xp.zeros(len(surplus), np.bool_))
-    return Copies(true_places(is_kept).astype(np.int32), surplus, originals, repeats)
+    return Copies(true_places(is_kept).astype(np.int32), surplus, originals)
 
 
 def match_queries(state: State) -> Record:
     """For each query, the first row of the base that has its hash, or -1."""
-    xp, take, hashes = state.xp, state.backend.take, row_hashes(state, BASE)
-    order = xp.argsort(hashes, kind="stable")
-    hashes, wanted = take(hashes, order), row_hashes(state, QUERIES)
+    xp, take, wanted = state.xp, state.backend.take, row_hashes(state, QUERIES)
+    order, hashes = _sorted(state.base, row_hashes(state, BASE))
     places = xp.searchsorted(hashes[:-1], wanted) if len(hashes) > 1 else xp.zeros_like(wanted)
     matches = take(order, places).astype(np.int32)
     return {"matches": xp.where(take(hashes, places) == wanted, matches, -1)}

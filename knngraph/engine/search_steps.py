@@ -12,7 +12,7 @@ from knngraph.engine.hardness import count_hardest
 from knngraph.engine.params import SearchParams
 from knngraph.engine.randomness import RandomState, generator_at, state_of
 from knngraph.engine.recall import Estimate, row_recalls
-from knngraph.engine.sampling import LEAST_SAMPLE, ORDINARY, Sampling
+from knngraph.engine.sampling import COPIES, LEAST_SAMPLE, ORDINARY, Sampling
 from knngraph.engine.search import Answers, Search, Work
 from knngraph.engine.solving import solve
 from knngraph.engine.state import State
@@ -104,12 +104,11 @@ def _answer_copies(state: State, part: int, table: Answers, places: Array) -> No
     """Gives each surplus copy the answer of its original. That answer is found exactly, because an
     error in it would be repeated in every copy."""
     xp, backend, searcher, span = state.xp, state.backend, state.searcher(), state.parts[part]
-    first = len(state.lists.rows)
-    originals = state.store.load("set_copies_aside")["originals"][
-        span.start - first : span.stop - first
-    ]
-    distinct = xp.unique(originals := xp.asarray(originals))
-    # The original's own list usually holds k more copies at distance 0, so one probe is enough.
+    queue = state.store.load("make_queue")
+    first = sum(queue["sizes"][:COPIES])
+    originals = xp.asarray(queue["originals"][span.start - first : span.stop - first])
+    distinct = xp.unique(originals)
+    # In a build, the original's own list usually holds k more copies, so one probe is enough.
     ids, distances = searcher.answers(distinct, replace(searcher.exact, probes=1))
     unsure = true_places((column(distances, -1) > 0) | state.metric.inner)
     if len(unsure):

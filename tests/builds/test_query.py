@@ -18,7 +18,8 @@ QUERIES = {
     "longer": LIKE * random.lognormal(2, 2, (1500, 1)).astype("f4"),
     "shorter, in float64": LIKE * 1e-3 * random.random((1500, 1)),
     "a tenth spiked": np.where(random.random((1500, 24)) < 0.004, np.float32(1e5), LIKE),
-    "a third zero": LIKE * (np.arange(1500) % 3 > 0)[:, None],
+    "a few zero": LIKE * (np.arange(1500) % 100 > 0)[:, None],
+    "a sixth zero": LIKE * (np.arange(1500) % 6 > 0)[:, None],
     "integers": random.integers(-1, 2, (1500, 24), "i1"),
 }
 
@@ -58,6 +59,33 @@ def test_hard_data(query, full_size, name):
     x = np.random.default_rng(0).permutation(x)
     queries, base = x[:1250], x[1250:]
     check(query(queries, base, case.k, metric=case.metric), queries, base, case.metric)
+
+
+@pytest.mark.on_dask
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+def test_frequent_queries_are_answered_exactly_and_cost_the_others_nothing(query, metric):
+    usual = sets.manifold(3000, 24, seed=2)
+    frequent = np.vstack([np.zeros((1, 24), "f4"), BASE[:1], usual.mean(axis=0)])
+    queries = np.vstack([usual, frequent.repeat(1000, axis=0)])
+    order = np.random.default_rng(0).permutation(len(queries))
+
+    result = query(queries[order], BASE, metric=metric)
+
+    check(result, queries[order], BASE, metric)
+    recalls = query_recalls(result, queries[order], BASE, metric)
+    assert recalls[order >= len(usual)].min() == 1
+    assert recalls[order < len(usual)].mean() >= 0.95
+    alone = query(usual, BASE, metric=metric)
+    assert result.summary["scanned_pairs"] < 1.5 * alone.summary["scanned_pairs"]
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "inner-product"])
+@pytest.mark.parametrize("distinct", [1, 3])
+def test_queries_that_are_all_frequent(query, metric, distinct):
+    queries = np.tile(LIKE[:distinct], (1500, 1))
+    result = query(queries, BASE, metric=metric)
+    check(result, queries, BASE, metric, target=1)
+    assert (result.neighbors[distinct:] == result.neighbors[:-distinct]).all()
 
 
 @pytest.mark.on_dask
