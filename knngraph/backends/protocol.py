@@ -99,6 +99,11 @@ class Pruned(NamedTuple):
     """Each row's squared distance to its nearest candidate, as float32; infinity if it has none."""
 
 
+class Instant(Protocol):
+    def __sub__(self, earlier: Any, /) -> float:
+        """The seconds since an earlier instant of the same backend."""
+
+
 class Backend(Protocol):
     name: Device
     """Either "cpu" or "gpu"."""
@@ -123,8 +128,8 @@ class Backend(Protocol):
     def empty_result(self, shape: tuple[int, int], dtype: type) -> Array:
         """An uninitialised array that may be kept after the `borrow` block has ended."""
 
-    def synchronize(self) -> None:
-        """Wait until the device has finished its queued work, so that the work can be timed."""
+    def now(self) -> Instant:
+        """The instant at which the work queued so far will be done. This does not wait for it."""
 
     def anticipate(self, x: Array, metric: Metric) -> None:
         """Announce a build on `x`, so that its kernels can start to compile in the background."""

@@ -35,7 +35,7 @@ def collect(
     _check_inputs(run)
     with run.stage("audit"):
         arrays = run.here().apply(_collect, entry_point)
-    summary["seconds"] = dict(run.clock.seconds)
+    summary["seconds"] = run.clock.seconds()
     neighbors, distances = map(to_host, arrays) if xp is np else arrays
     return neighbors, distances
 
@@ -51,7 +51,7 @@ def write(
         return
     _check_inputs(run)
     run.progress.stage("audit")
-    summary["seconds"] = dict(run.clock.seconds)
+    summary["seconds"] = run.clock.seconds()
     # The draft's name includes this token, so a resumed run finds the draft that a killed run left.
     token = f"{zlib.crc32(os.fsencode(str(run.task.folder))):08x}-"
     with atomic_output(output.path, token) as draft:

@@ -127,7 +127,7 @@ def summarize(
         "sampled_rows": recall.sampled_rows,
         "scanned_pairs": search.scanned_pairs,
         "settings": {"recall": run.settings.recall, "n_lists": search.index.lists},
-        "seconds": dict(run.clock.seconds),
+        "seconds": run.clock.seconds(),
         "seed": run.settings.seed,
         "version": VERSION,
     }

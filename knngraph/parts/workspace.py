@@ -74,7 +74,7 @@ class Workspace:
         self.progress, self._values = progress, dict(values)
         self.store = Folder(*task.folder) if task.folder else Memory()
         self.backend = choose_backend(self.plan.device, progress, self.plan.memory)
-        self.xp, self.clock = self.backend.xp, Clock(self.backend.synchronize)
+        self.xp, self.clock = self.backend.xp, Clock(self.backend.now)
         self._fingerprinted_rows: dict[str, Array] = {}
         for name, array in values.items():
             if self.plan.whole:

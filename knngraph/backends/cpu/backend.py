@@ -1,6 +1,7 @@
 """The CPU backend: numba loops, spread over a pool of threads."""
 
 import platform
+import time
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -61,8 +62,8 @@ class CpuBackend:
     def empty_result(self, shape: tuple[int, int], dtype: type) -> Array:
         return np.empty(shape, dtype)
 
-    def synchronize(self) -> None:
-        """Does nothing, because a CPU operation has finished by the time it returns."""
+    def now(self) -> float:
+        return time.perf_counter()
 
     def anticipate(self, x: Array, metric: Metric) -> None:
         """numba compiles one function at a time, so nothing is gained by starting early."""

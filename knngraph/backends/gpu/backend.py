@@ -39,6 +39,18 @@ size. Doubling it would save only 5% of the time."""
 dense = cupy.ascontiguousarray
 
 
+class StreamInstant:
+    """The GPU notes the time itself. If the host waited to read its own clock, the GPU would stand
+    idle until the next work was queued."""
+
+    def __init__(self) -> None:
+        self._event = cupy.cuda.get_current_stream().record(cupy.cuda.Event())
+
+    def __sub__(self, earlier: "StreamInstant") -> float:
+        self._event.synchronize()
+        return float(cupy.cuda.get_elapsed_time(earlier._event, self._event)) / 1000
+
+
 class GpuBackend:
     name: Device = "gpu"
     xp: Any = cupy
@@ -60,8 +72,8 @@ class GpuBackend:
     def empty_result(self, shape: tuple[int, int], dtype: type) -> Array:
         return memory.empty_result(shape, dtype)
 
-    def synchronize(self) -> None:
-        cupy.cuda.get_current_stream().synchronize()
+    def now(self) -> StreamInstant:
+        return StreamInstant()
 
     def anticipate(self, x: Array, metric: Metric) -> None:
         warm_up(x, metric)
