@@ -35,6 +35,7 @@ __device__ __forceinline__ u32 cut_in_registers(int count, int keep, int& total,
 // With ties there may be more, and `total` receives their number.
 template <class Read>
 __device__ __forceinline__ u32 cut_words(int count, int keep, int& total, Read read) {
+  if (count <= 64) return cut_in_registers<2>(count, keep, total, read);
   if (count <= 128) return cut_in_registers<4>(count, keep, total, read);
   if (count <= 256) return cut_in_registers<8>(count, keep, total, read);
   if (count <= 512) return cut_in_registers<16>(count, keep, total, read);
@@ -112,6 +113,7 @@ __device__ __forceinline__ void sort_in_registers(u64* keys, int count) {
 // comparisons with keys beyond `count` can be skipped and no padding is needed.
 __device__ __forceinline__ void sort_keys(u64* keys, int count) {
   __syncwarp();
+  if (count <= 32) return sort_in_registers<1>(keys, count);
   if (count <= 64) return sort_in_registers<2>(keys, count);
   if (count <= 128) return sort_in_registers<4>(keys, count);
   if (count <= 256) return sort_in_registers<8>(keys, count);
@@ -134,7 +136,8 @@ __device__ __forceinline__ void sort_keys(u64* keys, int count) {
 constexpr int STAGED = 512;
 __device__ __forceinline__ const u64* sorted_smallest(u64* keys, int count, int keep, u64* spare) {
   u64* const kept = min(count, keep) > STAGED ? keys : spare;
-  if (count > keep) keep_smallest(keys, count, keep, kept);
+  const bool selects = count > max(keep, 64);  // Fewer keys are quicker to sort than to select from.
+  if (selects) keep_smallest(keys, count, keep, kept);
   else for (int i = lane_id(); i < count; i += 32) kept[i] = keys[i];
-  return sort_keys(kept, min(count, keep)), kept;
+  return sort_keys(kept, selects ? keep : count), kept;
 }
