@@ -74,10 +74,10 @@ def find_conventions(subject: Subject, scorers: list[Scorer]) -> Conventions:
     edges = subject.links.edges(rows)
     values = None if subject.distances is None else subject.distances[rows]
     scorer, fit = None, None
-    if scorers and values is None:
+    if scorers and subject.distances is None:
         scorer = _likeliest_scorer(subject, scorers)
     elif scorers:
-        scorer, fit = _likeliest_values(subject, scorers, rows, edges, values)
+        scorer, fit = _likeliest_values(subject, scorers, subject.distances)
     if subject.is_ours:
         return Conventions(scorer, fit, falling=False, includes_self=False)
 
@@ -95,9 +95,21 @@ def find_conventions(subject: Subject, scorers: list[Scorer]) -> Conventions:
     return Conventions(scorer, fit, falling, includes_self)
 
 
+def _telling_rows(scorers: list[Scorer], count: int) -> Array:
+    """A sample without zero or constant rows, unless there are no others.
+
+    Under some metrics such a row is equally far from every row, so any answer fits those metrics.
+    """
+    is_telling = np.all([scorer.queries.lengths > 0 for scorer in scorers], axis=0)
+    rows = np.flatnonzero(is_telling | ~is_telling.any())
+    return rows[pick_rows(len(rows), count)]
+
+
 def _likeliest_values(
-    subject: Subject, scorers: list[Scorer], rows: Array, edges: Array, values: Array
+    subject: Subject, scorers: list[Scorer], stored: Array
 ) -> tuple[Scorer, ValueFit]:
+    rows = _telling_rows(scorers, SAMPLED_ROWS)
+    edges, values = subject.links.edges(rows), stored[rows]
     compared = np.count_nonzero((edges != NONE) & (edges != subject.own_ids(rows)))
     fits = []
     for scorer in scorers:
@@ -128,7 +140,7 @@ def _likeliest_scorer(subject: Subject, scorers: list[Scorer]) -> Scorer:
     """
     if len(scorers) == 1 or not subject.has_recall:
         return scorers[0]
-    rows, links = pick_rows(subject.n, ROWS_TO_GUESS_METRIC), subject.links
+    rows, links = _telling_rows(scorers, ROWS_TO_GUESS_METRIC), subject.links
     holds_self = (links.edges(rows) == subject.own_ids(rows)).any(axis=1)
     k = links.width - int(2 * holds_self.sum() > len(rows)) if links.lengths is None else 0
 

@@ -41,6 +41,14 @@ def test_a_query_may_be_the_row_of_the_base_that_has_its_number():
     assert report.knn_recall["mean"] == pytest.approx(1 - 1 / K)
 
 
+@pytest.mark.parametrize("with_distances", [True, False])
+@pytest.mark.parametrize("metric", METRICS)
+def test_zero_queries_do_not_decide_the_metric(metric, with_distances):
+    queries = np.vstack([np.zeros((40 * Q, D), "f4"), QUERIES])
+    found = answers(queries, BASE, K, metric)
+    assert_exact(check(found if with_distances else found[0], queries), metric)
+
+
 @pytest.mark.parametrize(("queries", "rows", "k"), [(1, N, K), (1, 1, 1), (Q, 7, 7), (Q, Q, 2)])
 @pytest.mark.parametrize("metric", METRICS)
 def test_any_shape(queries, rows, k, metric):
