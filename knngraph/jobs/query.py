@@ -13,7 +13,7 @@ from knngraph.data.dataset import Dataset
 from knngraph.engine.indexing import build_index
 from knngraph.engine.neighbors import find_neighbors
 from knngraph.engine.prepare import prepare
-from knngraph.engine.sampling import ORDINARY, plan_sampling
+from knngraph.engine.sampling import COPIES, ORDINARY, plan_sampling
 from knngraph.engine.state import BASE, QUERIES
 from knngraph.engine.summary import summarize
 from knngraph.errors import InputError
@@ -61,19 +61,26 @@ def _answered(
     rows, base_rows = len(queries.values), len(base.values)
     dimensions = dimensions_of(base, settings)
     settings = replace(settings, kind="knn", degree=k)
-    if not plan_sampling(settings, ORDINARY, rows, is_coded=False).verifications:
-        if settings.algo not in ("auto", "exact"):
-            progress.notice(f"{rows:,} queries are too few to calibrate on: searching exactly")
+    is_asked_to_calibrate = settings.algo not in ("auto", "exact")
+    if _are_too_few(rows, settings):
         settings = replace(settings, algo="exact")
 
     with start(datasets, settings, resources, progress, output) as run:
         prepare(run)
         findings = find_neighbors(run, build_index(run))
+        frequent = findings.queue.sizes[COPIES]
+        if is_asked_to_calibrate and _are_too_few(rows - frequent, settings):
+            why = ", because so many are equal" if frequent else ""
+            progress.notice(f"{rows:,} queries are too few to calibrate on{why}: searching exactly")
         job = {"metric": settings.metric, "rows": rows, "base_rows": base_rows}
-        yield (
-            run,
-            summarize(run, findings, job | {"dimensions": dimensions, "k": settings.k}, "recall"),
-        )
+        job |= {"dimensions": dimensions, "k": settings.k}
+        summary = summarize(run, findings, job, "recall")
+        summary["exact_rows"] += frequent
+        yield run, summary
+
+
+def _are_too_few(queries: int, settings: Settings) -> bool:
+    return not plan_sampling(settings, ORDINARY, queries, is_coded=False).verifications
 
 
 def _check(datasets: dict[str, Dataset], k: int, settings: Settings) -> None:

@@ -86,6 +86,13 @@ def test_queries_that_are_all_frequent(query, metric, distinct):
     result = query(queries, BASE, metric=metric)
     check(result, queries, BASE, metric, target=1)
     assert (result.neighbors[distinct:] == result.neighbors[:-distinct]).all()
+    assert (result.summary["algo"], result.summary["exact_rows"]) == ("exact", len(queries))
+
+
+def test_too_few_queries_beside_the_frequent_ones_are_announced(query, notices):
+    queries = np.vstack([LIKE[:500], np.zeros((2000, 24), "f4")])
+    check(query(queries, BASE, algo="ivf-pq"), queries, BASE, target=1)
+    assert "too few to calibrate on, because so many are equal" in notices.text
 
 
 @pytest.mark.on_dask
