@@ -50,7 +50,8 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
 
     `allowed` is doubled until at least `least_kept` rows are kept in all.
     """
-    take, (order, hashes) = space.backend.take, _sorted(space, hashes)
+    xp, take = space.xp, space.backend.take
+    order, hashes = _sorted(space, hashes)
     # A row is surplus if the row `allowed` places before it has the same hash.
     before = true_places(hashes[allowed:] == hashes[:-allowed])
     while len(before) and len(space) - len(before) < least_kept:
@@ -59,7 +60,7 @@ def find_copies(space: Space, hashes: Array, allowed: int, least_kept: int) -> C
     if not len(before):
         return None
     repeats = len(before) if allowed == 1 else count_true(hashes[1:] == hashes[:-1])
-    group_starts = space.xp.searchsorted(hashes, take(hashes, before))
+    group_starts = xp.searchsorted(hashes, take(hashes, before))
     copies = _confirmed(space, take(order[allowed:], before), take(order, group_starts))
     return copies and copies._replace(repeats=repeats)
 
@@ -70,26 +71,27 @@ def find_frequent(queries: Space, hashes: Array) -> Copies | None:
     A query is frequent if a sample is likely to hold it more than once. If such a query were hard,
     the calibration would give all the queries the probes that it needs.
     """
-    xp, take, (order, hashes) = queries.xp, queries.backend.take, _sorted(queries, hashes)
+    xp, take = queries.xp, queries.backend.take
+    order, hashes = _sorted(queries, hashes)
     most = max(len(queries) // LEAST_SAMPLE, FEW_REPEATS)
     if not count_true(hashes[most:] == hashes[:-most]):
         return None
-    starts, ends = (xp.searchsorted(hashes, hashes, side) for side in ("left", "right"))
+    group_starts = xp.searchsorted(hashes, hashes)
+    is_frequent = xp.searchsorted(hashes, hashes, "right") - group_starts > most
     # A search needs at least one ordinary query, so the last one is kept if no other would be.
-    places = true_places(ends - starts > most)[: len(queries) - 1]
-    return _confirmed(queries, take(order, places), take(order, take(starts, places)))
+    places = true_places(is_frequent)[: len(queries) - 1]
+    return _confirmed(queries, take(order, places), take(order, take(group_starts, places)))
 
 
 def _sorted(space: Space, hashes: Array) -> tuple[Array, Array]:
     """The rows in the order of their hashes, and those hashes."""
-    order = space.xp.argsort(hashes, kind="stable")
+    order = space.xp.argsort(hashes, kind="stable").astype(np.int32)
     return order, space.backend.take(hashes, order)
 
 
 def _confirmed(space: Space, surplus: Array, originals: Array) -> Copies | None:
     """Keeps any row that differs from its original, since different rows can have the same hash."""
     xp, take = space.xp, space.backend.take
-    surplus, originals = surplus.astype(np.int32), originals.astype(np.int32)
     is_equal = xp.empty(len(surplus), np.bool_)
     for batch in spans(len(surplus), space.batch_rows(32)):
         is_equal[batch] = space.distances_between(surplus[batch], space.x, originals[batch]) == 0
@@ -107,5 +109,4 @@ def match_queries(state: State) -> Record:
     xp, take, wanted = state.xp, state.backend.take, row_hashes(state, QUERIES)
     order, hashes = _sorted(state.base, row_hashes(state, BASE))
     places = xp.searchsorted(hashes[:-1], wanted) if len(hashes) > 1 else xp.zeros_like(wanted)
-    matches = take(order, places).astype(np.int32)
-    return {"matches": xp.where(take(hashes, places) == wanted, matches, -1)}
+    return {"matches": xp.where(take(hashes, places) == wanted, take(order, places), -1)}
