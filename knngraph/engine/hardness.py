@@ -104,10 +104,17 @@ class Ranking:
 
 
 def _highest(scores: Array, count: int) -> tuple[Array, Array]:
-    """The indices and values of the `count` highest scores, highest first. NaN counts as lowest."""
+    """The indices and values of the `count` highest float32 scores, highest first.
+
+    NaN counts as lowest, and ties go by index.
+    """
     scores = np.fmax(scores, -np.inf)
     top = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
-    top = top[np.argsort(-scores[top], kind="stable")[:count]]
+    # Sorting (score, index) as one integer is several times quicker than a stable argsort. The bits
+    # of a float sort like the float once a negative one's magnitude is inverted.
+    bits = (0 - scores[top]).view(np.int32).astype(np.int64)  # Unlike negation, this gives no -0.
+    keys = np.where(bits < 0, bits ^ 0x7FFFFFFF, bits) << 32 | top
+    top = np.sort(keys)[:count] & 0xFFFFFFFF
     return top, scores[top]
 
 
