@@ -59,6 +59,8 @@ class Ranking:
     """For each place, the value of each of the two scores at the rank of that place's row."""
     hardest: int
     """How many of the first `rows` make up the HARDEST_SHARE of the pilot sample."""
+    step: int
+    """The pilot sample holds one in this many of the queries."""
 
     @classmethod
     def of(cls, state: State, queries: Array, rng: np.random.Generator) -> "Ranking":
@@ -74,7 +76,8 @@ class Ranking:
         turns, first_turns = np.arange(len(named)), np.full(len(pilot), len(named))
         np.minimum.at(first_turns, named, turns)
         turns = turns[first_turns[named] == turns]
-        return cls(to_host(pilot)[named[turns]], np.stack(values, axis=1)[turns // 2], hardest)
+        thresholds = np.stack(values, axis=1)[turns // 2]
+        return cls(to_host(pilot)[named[turns]], thresholds, hardest, step)
 
     def marks(self, scores: tuple[Array, Array], cut: int) -> Array:
         """A mask of the queries whose `scores` would put them before the place `cut`."""

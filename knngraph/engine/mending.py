@@ -20,9 +20,9 @@ from knngraph.engine.sampling import ORDINARY
 from knngraph.engine.search import Search
 from knngraph.engine.search_steps import answer
 from knngraph.engine.solving import rank_lists
+from knngraph.engine.space import PagedSpace
 from knngraph.engine.state import State
 from knngraph.parts.store import Record
-from knngraph.progress import Progress
 
 TOLERANCE, MAY_FALL_SHORT = 0.05, 0.04
 """The recall of any kind of row may be at most TOLERANCE below the target. The sample may be only
@@ -46,13 +46,15 @@ rows for each of the `hardness.OCTAVES`. The second is a fresh sample that measu
 MOST_LEVELS, LEAST_LEVEL_RATIO = 5, 1.3
 """Each level costs a pass of its own. So a level is merged into the next harder one unless it has
 at least LEAST_LEVEL_RATIO times as many rows."""
+COST_PER_PASS = {"cpu": 0, "gpu": 10**12}
+"""The fixed cost of a pass, in multiplications. A level whose scan costs less than this is *quick*.
+It then saves passes, by scanning 16-bit residuals and by taking in the previous level's rows."""
 RANKED_PER_PROBE = 8
 """The sampled hard rows first rank only this many lists for each probe of the ordinary search."""
 
 
 class HardSample(NamedTuple):
-    ranked: int
-    """The length of the ranking."""
+    ranking: Ranking
     places: Array
     """The places of the sampled rows in the ranking."""
     rows: Array
@@ -84,7 +86,7 @@ def plan_mending(state: State, params: SearchParams | None = None, attempt: int 
     neighbors, distances = searcher.true_answers(rows, found, searcher.exact)
     truth, hard = to_host(distances), slice(len(places))
     recalls = row_recalls(found, truth)
-    sample = HardSample(len(ranking.rows), places, rows[hard], neighbors[hard], recalls[hard])
+    sample = HardSample(ranking, places, rows[hard], neighbors[hard], recalls[hard])
     levels = _choose_levels(searcher, sample, params, state.settings.recall)
     record: Record = {
         "hardest_rows": ranking.rows[hardest],
@@ -98,12 +100,12 @@ def _choose_levels(
 ) -> list[Level]:
     """The levels, from the one with the most rows and the fewest probes to the hardest."""
     places, recalls, lists = sample.places, sample.recalls, searcher.exact.probes
-    levels: list[Level] = []
+    ranked, levels = len(sample.ranking.rows), list[Level]()
     cut, clear_cut, severe_cut = (
         find_cut(places, recalls, target - shortfall)
         for shortfall in (MAY_FALL_SHORT, CLEAR_SHORTFALL, SEVERE_SHORTFALL)
     )
-    cut = max(min(cut, int(RARE_SHARE * sample.ranked)), clear_cut)
+    cut = max(min(cut, int(RARE_SHARE * ranked)), clear_cut)
     least = 1 - (1 - target) / STRICTNESS if severe_cut else target - MAY_FALL_SHORT
     goal = max(target, least)
 
@@ -115,7 +117,7 @@ def _choose_levels(
         if not len(failed := np.flatnonzero(places < cut)):
             break
         if severe_cut:
-            cut = min(int(OVERLAP * cut), levels[-1].cut if levels else sample.ranked)
+            cut = min(int(OVERLAP * cut), levels[-1].cut if levels else ranked)
         # This level's probes are tuned on the easier half of the failed rows. The harder half gets
         # a further level if it needs one.
         for count in min(RANKED_PER_PROBE * params.probes, lists), lists:
@@ -129,13 +131,22 @@ def _choose_levels(
         if params.rescan and (wider.probes == lists or not tries_left):
             return [*levels, Level(cut, searcher.exact)]
         lost_to_codes = (coverage.recalls(params) - recalls)[failed].mean()
-        skips_codes = lost_to_codes > MAY_FALL_SHORT / 2 or cut < FEW_SHARE * sample.ranked
-        if params.coded and params.rescan and skips_codes:
+        if levels and _is_quick(searcher, sample.ranking, Level(levels[-1].cut, wider)):
+            cut = levels.pop().cut
+        is_few = cut < FEW_SHARE * ranked or _is_quick(searcher, sample.ranking, Level(cut, wider))
+        if params.coded and params.rescan and (is_few or lost_to_codes > MAY_FALL_SHORT / 2):
             wider = searcher.finer(wider)
         levels.append(Level(cut, wider))
         recalls = np.where(places < cut, coverage.recalls(wider), 1)
         cut, goal = min(find_cut(places, recalls, least), cut), (1 + goal) / 2
     return levels
+
+
+def _is_quick(searcher: Search, ranking: Ranking, level: Level) -> bool:
+    """In a job in parts no level is quick, because it has to load the lists that it probes."""
+    base, share = searcher.index.base, level.params.probes / searcher.exact.probes
+    multiplications = level.cut * ranking.step * share * len(base) * base.x.shape[1]
+    return not isinstance(base, PagedSpace) and multiplications < COST_PER_PASS[base.backend.name]
 
 
 def _no_narrower(wider: SearchParams, params: SearchParams) -> SearchParams:
@@ -164,9 +175,9 @@ def _chunks(state: State, ranking: Ranking, queries: Array, levels: list[Level])
 
 
 def mend(state: State, chunk: int) -> Record:
-    start, stop, params = (planned := state.store.load("plan_mending"))["chunks"][chunk]
-    rows = state.xp.asarray(planned["rows"][start:stop])
+    start, stop, fields = (planned := state.store.load("plan_mending"))["chunks"][chunk]
+    rows, params = state.xp.asarray(planned["rows"][start:stop]), SearchParams(**fields)
     places = rows if state.plan.resident else state.queries.rows[: len(rows)]
-    record = answer(state, rows, SearchParams(**params), places, Progress())
     # The summary's other counts describe the first search, and must not count a row twice.
-    return record | {"work": {"exact_rows": record["work"].get("exact_rows", 0)}}
+    work = {"exact_rows": len(rows) if params.is_exact(len(state.lists)) else 0}
+    return answer(state, rows, params, places) | {"work": work}

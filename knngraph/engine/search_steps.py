@@ -60,28 +60,27 @@ def search(state: State, part: int, params: SearchParams | None) -> Record:
     """Answers a part's queries. `params` is None for a part that consists of surplus copies."""
     rows = state.queued(state.parts[part])
     if params is not None:
-        progress = state.progress if state.plan.whole else Progress()
-        return answer(state, rows, params, state.places_for(rows), progress)
+        work = Work(state.queries, state.progress if state.plan.whole else Progress())
+        return answer(state, rows, params, state.places_for(rows), work) | {"work": work.counts()}
     table = _table(state, rows, is_exact=True)
     _answer_copies(state, part, table, state.places_for(rows))
-    return _record(state, table, {})
+    return _record(state, table)
 
 
 def answer(
-    state: State, rows: Array, params: SearchParams, places: Array, progress: Progress
+    state: State, rows: Array, params: SearchParams, places: Array, work: Work | None = None
 ) -> Record:
     """Searches for `rows`, and writes the answers to those `places` of their table."""
     is_exact = params.is_exact(len(state.lists))
-    table, work = _table(state, rows, is_exact), Work(state.queries, progress)
-    searcher = state.searcher(work)
-    if is_exact and (halved := HalvedSearch(state, work)).is_worthwhile(rows):
+    table, searcher = _table(state, rows, is_exact), state.searcher(work)
+    if work and is_exact and (halved := HalvedSearch(state, work)).is_worthwhile(rows):
         halved.fill(rows, table)
     else:
         searcher.fill(rows, params, table, places)
     if not (state.skip_self or state.metric.inner or is_exact):
         with state.clock.timing("complete"):
             _add_equal_rows(state, searcher, rows, table, places)
-    return _record(state, table, work.counts())
+    return _record(state, table)
 
 
 def _table(state: State, rows: Array, is_exact: bool) -> Answers:
@@ -95,9 +94,9 @@ def _table(state: State, rows: Array, is_exact: bool) -> Answers:
     return Answers(ids, distances, last, horizons)
 
 
-def _record(state: State, table: Answers, work: dict[str, int]) -> Record:
+def _record(state: State, table: Answers) -> Record:
     arrays = {} if state.plan.resident else table._asdict()
-    return {name: array for name, array in arrays.items() if array is not None} | {"work": work}
+    return {name: array for name, array in arrays.items() if array is not None}
 
 
 def _answer_copies(state: State, part: int, table: Answers, places: Array) -> None:
