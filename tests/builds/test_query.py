@@ -20,6 +20,7 @@ QUERIES = {
     "a tenth spiked": np.where(random.random((1500, 24)) < 0.004, np.float32(1e5), LIKE),
     "a few zero": LIKE * (np.arange(1500) % 100 > 0)[:, None],
     "a sixth zero": LIKE * (np.arange(1500) % 6 > 0)[:, None],
+    "a third zero": LIKE * (np.arange(1500) % 3 > 0)[:, None],
     "integers": random.integers(-1, 2, (1500, 24), "i1"),
 }
 
