@@ -3,6 +3,8 @@
 No query needs more than k copies of a row. A search graph needs only one copy, and so does a search
 within a radius. Any further copies are called *surplus*. They would only lengthen the lists, so
 they are left out of the index.
+
+Among separate queries, all the copies of a frequent one are surplus. They share one exact search.
 """
 
 from typing import NamedTuple
@@ -90,7 +92,10 @@ def _sorted(space: Space, hashes: Array) -> tuple[Array, Array]:
 
 
 def _confirmed(space: Space, surplus: Array, originals: Array) -> Copies | None:
-    """Keeps any row that differs from its original, since different rows can have the same hash."""
+    """The `Copies` whose surplus is those rows of `surplus` that really equal their originals.
+
+    The values are compared because different rows can have the same hash.
+    """
     xp, take = space.xp, space.backend.take
     is_equal = xp.empty(len(surplus), np.bool_)
     for batch in spans(len(surplus), space.batch_rows(32)):

@@ -102,7 +102,8 @@ class Ranking:
         return free[places[places < len(free)]]
 
     def _is_among(self, rows: Array) -> Array:
-        """A table takes a byte for each query, and is five times quicker than NumPy's default."""
+        """A mask of the places whose row is one of `rows`."""
+        # The table takes a byte for each query, and is five times quicker than NumPy's default.
         return np.isin(self.rows, rows, kind="table")
 
 

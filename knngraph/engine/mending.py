@@ -48,7 +48,8 @@ MOST_LEVELS, LEAST_LEVEL_RATIO = 5, 1.3
 at least LEAST_LEVEL_RATIO times as many rows."""
 COST_PER_PASS = {"cpu": 0, "gpu": 10**12}
 """The fixed cost of a pass, in multiplications. A level whose scan costs less than this is *quick*.
-It then saves passes, by scanning 16-bit residuals and by taking in the previous level's rows."""
+Fewer passes then matter more than a cheaper scan. So a quick level scans 16-bit residuals, which
+seldom need a second pass. The level before it is merged into it, if the result is still quick."""
 RANKED_PER_PROBE = 8
 """The sampled hard rows first rank only this many lists for each probe of the ordinary search."""
 
@@ -143,7 +144,10 @@ def _choose_levels(
 
 
 def _is_quick(searcher: Search, ranking: Ranking, level: Level) -> bool:
-    """In a job in parts no level is quick, because it has to load the lists that it probes."""
+    """Whether the level's scan costs less than COST_PER_PASS.
+
+    In a job in parts it never does, because the scan has to load the lists that it probes.
+    """
     base, share = searcher.index.base, level.params.probes / searcher.exact.probes
     multiplications = level.cut * ranking.step * share * len(base) * base.x.shape[1]
     return not isinstance(base, PagedSpace) and multiplications < COST_PER_PASS[base.backend.name]

@@ -70,7 +70,10 @@ def search(state: State, part: int, params: SearchParams | None) -> Record:
 def answer(
     state: State, rows: Array, params: SearchParams, places: Array, work: Work | None = None
 ) -> Record:
-    """Searches for `rows`, and writes the answers to those `places` of their table."""
+    """Searches for `rows`, and writes the answers to those `places` of their table.
+
+    `work` counts what a first search does. It is left out when a few rows are searched again.
+    """
     is_exact = params.is_exact(len(state.lists))
     table, searcher = _table(state, rows, is_exact), state.searcher(work)
     if work and is_exact and (halved := HalvedSearch(state, work)).is_worthwhile(rows):
